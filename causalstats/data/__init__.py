@@ -1,0 +1,11 @@
+"""The one data path: arrays, frames or a formula become a design with mergeable per-sample summaries."""
+
+from causalstats.data.basis import Basis
+from causalstats.data.design import Design, Samples
+from causalstats.data.encoder import caller_scope
+from causalstats.data.inputs import Inputs
+from causalstats.data.layout import Layout
+from causalstats.data.rows import Rows
+from causalstats.data.sources import Source
+
+__all__ = ["Basis", "Design", "Inputs", "Layout", "Rows", "Samples", "Source", "caller_scope"]

@@ -1,0 +1,81 @@
+"""A design from an outcome and a matrix, with no intercept added."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from causalstats.data import columns, frames
+from causalstats.data.assembly import Kept, assemble, refuse_empty, refuse_missing
+from causalstats.data.design import Design
+from causalstats.data.layout import Layout
+from causalstats.data.matrices import constant_column, incomplete_rows, numeric_matrix
+from causalstats.data.sources import Source, unusable
+from causalstats.exceptions import DataError, listed
+
+
+def from_arrays(sources: Sequence[Source], family: str, drop: bool) -> Design:
+    """Frames are matched by column name, and arrays by position."""
+    if any(frames.library(source.data) == "dask" for source in sources):
+        raise DataError("A Dask DataFrame is read through from_formula.")
+    tables = [frames.as_frame(source.data, "exog") if frames.is_table(source.data) else None for source in sources]
+    first = tables[0]
+    exogs, endogs, kept, absent = [], [], [], {}
+    for number, (source, table) in enumerate(zip(sources, tables, strict=True)):
+        if table is not None and first is not None:
+            table, lacking = _like(first, table, source.name)
+            absent.update({number: lacking} if lacking else {})
+        exog = numeric_matrix(source.data if table is None else table, "exog")
+        if not number:
+            names = _numbered(exog.shape[1], constant_column([exog[:64]])) if first is None else tuple(first.columns)
+        if exog.shape[1] != len(names) or not names:
+            raise DataError(
+                f"The {source.name} covariates have {exog.shape[1]} columns, where {len(names) or 'some'} are needed. "
+                "Pass data frames to match columns by name."
+            )
+        index = frames.own_index(source.data)
+        index = frames.own_index(source.endog) if index is None else index
+        endog = columns.tidy(frames.as_vector(source.endog, "y", len(exog), index))
+        extras = source.extras(len(exog), index)
+        gaps = incomplete_rows(exog, names)
+        mask = ~(unusable(extras, len(exog)) | endog.isna().to_numpy() | (False if gaps is None else gaps))
+        if not mask.all():
+            gappy = [vector.name for vector in (endog, *extras.values()) if vector.hasnans]
+            gappy += [names[at] for at in np.flatnonzero(np.isnan(exog[~mask]).any(axis=0))]
+            refuse_missing(() if drop else gappy)
+            exog, endog = exog[mask], endog[mask]
+        refuse_empty(source, len(mask), len(exog))
+        exogs.append(exog)
+        endogs.append(endog)
+        kept.append(Kept(source, extras, mask))
+    outcome = columns.stack(endogs)
+    values, classes = columns.outcome(outcome, family)
+    constant = constant_column(exogs)
+    names = _numbered(len(names), constant) if first is None else names
+    terms: dict[str, tuple[int, ...]] = {name: (position,) for position, name in enumerate(names)}
+    layout = Layout(str(outcome.name), names, terms, constant, family, classes, first is not None)
+    return Design(layout, *assemble(kept, values, exogs), absent)
+
+
+def _like(first: pd.DataFrame, table: pd.DataFrame, source: str) -> tuple[pd.DataFrame, tuple[int, ...]]:
+    """A frame with the first source's columns, and the positions of those that had to be filled with 0."""
+    if repeated := [name for name, count in Counter(table.columns).items() if count > 1]:
+        raise DataError(f"The covariates have several columns named {listed(repeated)}; rename all but one.")
+    if table is first:
+        return table, ()
+    if surplus := table.columns.difference(first.columns).tolist():
+        raise DataError(
+            f"The {source} sample has the column {listed(surplus)}, which the experiment lacks and so cannot "
+            "estimate. Drop or rename it."
+        )
+    lacking = tuple(np.flatnonzero(~first.columns.isin(table.columns)).tolist())
+    return table.reindex(columns=first.columns, fill_value=0.0), lacking
+
+
+def _numbered(width: int, constant: int | None) -> tuple[str, ...]:
+    """statsmodels' names: x1, x2, ... with const for the intercept."""
+    names = [f"x{number}" for number in range(1, width + 1)]
+    if constant is not None:
+        names.insert(constant, "const")
+    return tuple(names[:width])

@@ -1,0 +1,126 @@
+"""A design: the rows of a problem, and the summaries that fits work from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
+from typing import Any, TypeVar
+
+import numpy as np
+
+from causalstats.data import limits
+from causalstats.data.basis import Basis
+from causalstats.data.layout import Layout
+from causalstats.data.moments import Moments
+from causalstats.data.rows import Rows
+from causalstats.exceptions import DataError, listed
+from causalstats.families import FAMILIES, Family
+from causalstats.storage import stored
+
+T = TypeVar("T")
+
+
+@stored
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """The environments or the sources, with the rows used and the rows dropped in each.
+
+    ``unplaced`` counts the rows that were dropped because their environment is missing, or has no complete row.
+    """
+
+    kind: str
+    labels: tuple[Any, ...]
+    counts: np.ndarray
+    dropped: np.ndarray
+    unplaced: int = 0
+    weighted: bool = False
+    clustered: bool = False
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """Rows in one or more parts, in memory or as Dask tasks.
+
+    ``absent`` gives, by sample number, the columns that a source does not record. They hold 0 in its rows.
+    """
+
+    layout: Layout
+    samples: Samples
+    parts: tuple[Any, ...]
+    absent: dict[int, tuple[int, ...]] = field(default_factory=dict)
+
+    @property
+    def family(self) -> Family:
+        return FAMILIES[self.layout.family]
+
+    @property
+    def nobs(self) -> int:
+        return int(self.samples.counts.sum())
+
+    @property
+    def in_memory(self) -> bool:
+        return all(isinstance(part, Rows) for part in self.parts)
+
+    def reduce(self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
+        """One pass over the rows: summarise each part, and merge the summaries."""
+        if self.in_memory:
+            return reduce(merge, map(summarise, self.parts))
+        import dask
+
+        pending = [dask.delayed(summarise, traverse=False)(part) for part in self.parts]
+        while len(pending) > 1:
+            pending = [dask.delayed(reduce)(merge, pending[at : at + 4]) for at in range(0, len(pending), 4)]
+        return pending[0].compute()
+
+    @cached_property
+    def rows(self) -> Rows:
+        """All rows in memory, for the work that summaries cannot do."""
+        if not self.in_memory:
+            raise DataError(
+                "This needs the rows in memory: a Dask DataFrame serves linear fits of a Gaussian outcome, but not "
+                "other families, networks or the bootstrap. Call .compute() on it, or on a sample of it."
+            )
+        return Rows.stack(self.parts)
+
+    def with_rows(self, rows: Rows) -> "Design":
+        """The same problem on other rows, such as a resample. It finds its own basis."""
+        counts = np.bincount(rows.sample, minlength=len(self.samples))
+        return replace(self, samples=replace(self.samples, counts=counts), parts=(rows,))
+
+    @cached_property
+    def moments(self) -> Moments:
+        samples, width = len(self.samples), len(self.layout.names) * self.layout.outputs
+        limits.enforce(width, limits.COLUMNS, "The number of coefficients", "Use fewer columns.")
+        limits.enforce(
+            samples * width**2,
+            limits.SUMMARY_CELLS,
+            "The number of environments times the squared number of coefficients",
+            "Merge environments or use fewer columns.",
+        )
+        return self.reduce(lambda rows: Moments.of(rows, samples), Moments.merge)
+
+    @cached_property
+    def basis(self) -> Basis:
+        return Basis.of(self.moments, self.layout)
+
+    @cached_property
+    def roots(self) -> np.ndarray:
+        """(samples, columns + 2, k + 1): least squares on these few rows is least squares on the sample."""
+        return self.basis.roots(self.moments)
+
+    @cached_property
+    def grams(self) -> np.ndarray:
+        """(samples, k + 1, k + 1): weighted cross-products of the standardised ``[exog, endog]``."""
+        return self.roots.mT @ self.roots
+
+    def notes(self) -> list[str]:
+        """What a reader should know about the columns that were left out."""
+        dropped = np.setdiff1d(np.arange(len(self.layout.names)), self.basis.kept)
+        if not dropped.size:
+            return []
+        return [
+            f"Omitted because of collinearity: {listed((self.layout.names[at] for at in dropped), 50)}. Each is an "
+            "exact combination of the columns before it, whose coefficients absorb its effect; it is held at 0."
+        ]

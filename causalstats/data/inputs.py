@@ -1,0 +1,83 @@
+"""From what the user passed to a design, with one mask for the missing rows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from causalstats.data import frames
+from causalstats.data.arrays import from_arrays
+from causalstats.data.chunked import from_partitions
+from causalstats.data.design import Design
+from causalstats.data.sources import Source
+from causalstats.data.tables import from_tables
+from causalstats.exceptions import OptionError, choose, reject_unknown
+from causalstats.families import FAMILIES
+
+COVARIANCE_TYPES = ("nonrobust", "HC1", "HC3", "cluster")
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """A model's data. One source with ``env`` gives environments; several sources are one sample each.
+
+    A source after the first may lack covariates that the first has; see ``Design.absent``.
+    """
+
+    sources: Sequence[Source]
+    family: str = "gaussian"
+    missing: str = "raise"
+    formula: str | None = None
+    scope: Mapping[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def design(self) -> Design:
+        choose("family", self.family, FAMILIES)
+        drop = choose("missing", self.missing, ("raise", "drop")) == "drop"
+        if self.formula is None:
+            return from_arrays(self.sources, self.family, drop)
+        chunked = any(frames.library(source.data) == "dask" for source in self.sources)
+        build = from_partitions if chunked else from_tables
+        design = build(self.sources, self.formula, self.scope, self.family, drop)
+        encoder = design.layout.encoder
+        assert encoder is not None
+        # Keep only what the formula uses, so that a model does not hold its caller's other variables.
+        object.__setattr__(self, "scope", {**encoder.constants, **(encoder.functions or {})})
+        return design
+
+    def for_covariance(self, cov_type: str | None, cov_kwds: Mapping[str, Any] | None) -> tuple[Design, str]:
+        """The design and the covariance type of a fit. Clusters make "cluster" the default.
+
+        ``cov_kwds={"groups": ...}`` is statsmodels' way to give clusters. The design is then built again, so that a
+        row without a cluster is dropped everywhere.
+        """
+        reject_unknown(cov_kwds or (), ["groups"])
+        design = self.design
+        if cov_kwds:
+            groups = per_source(
+                cov_kwds["groups"], [source.name for source in self.sources], [*map(_length, self.sources)]
+            )
+            sources = [replace(source, clusters=own) for source, own in zip(self.sources, groups, strict=True)]
+            design = replace(self, sources=sources).design
+        if cov_type is None:
+            return design, "cluster" if design.samples.clustered else "nonrobust"
+        if choose("cov_type", cov_type, COVARIANCE_TYPES) == "cluster" and not design.samples.clustered:
+            raise OptionError("cov_type='cluster' needs clusters= in the model, or cov_kwds={'groups': ...}.")
+        return design, cov_type
+
+
+def per_source(given: Any, names: Sequence[str], lengths: Sequence[int] = ()) -> list[Any]:
+    """Weights or clusters for each source, from one column name, one item for each source, or one stacked vector."""
+    if given is None or isinstance(given, str) or len(names) == 1:
+        return [given] * len(names)
+    if isinstance(given, tuple | list) and len(given) == len(names):
+        return list(given)
+    if lengths and len(given) == sum(lengths):
+        return list(np.split(np.asarray(given), np.cumsum(lengths)[:-1]))
+    raise OptionError(f"Give weights and clusters as a column name, or as a pair in the order ({', '.join(names)}).")
+
+
+def _length(source: Source) -> int:
+    return 0 if frames.library(source.data) == "dask" else len(source.data)

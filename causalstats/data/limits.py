@@ -1,0 +1,20 @@
+"""Sizes past which a problem is refused before memory is spent on it."""
+
+from causalstats.exceptions import DataError
+
+COLUMNS = 2_000
+"""Coefficients of a linear model."""
+SAMPLES = 20_000
+"""Environments."""
+CLASSES = 100
+"""Classes of a multinomial outcome."""
+SUMMARY_CELLS = 100_000_000
+"""Environments times coefficients squared."""
+DESIGN_CELLS = 2_100_000_000
+"""Rows times columns of a design that a formula builds in memory."""
+
+
+def enforce(size: int, limit: int, what: str, remedy: str) -> None:
+    """Refuse a ``size`` above its ``limit``."""
+    if size > limit:
+        raise DataError(f"{what} is {size:,}, past the limit of {limit:,}. {remedy}")

@@ -1,0 +1,64 @@
+"""Covariates given as an array or a frame of numbers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from causalstats.data import columns
+from causalstats.exceptions import DataError
+
+_REMEDY = "Use from_formula to encode it as a factor."
+
+
+def numeric_matrix(data: Any, role: str) -> np.ndarray:
+    """A two-dimensional array of floats, without a copy where the input is one already."""
+    if isinstance(data, np.ma.MaskedArray):
+        data = pd.DataFrame(data)
+    if not isinstance(data, pd.DataFrame):
+        try:
+            data = np.asarray(data)
+        except ValueError as error:
+            raise DataError(f"The rows of {role} differ in length.") from error
+        if data.ndim not in (1, 2):
+            raise DataError(f"{role} must have the shape (rows, columns), not {data.shape}.")
+        data = data[:, None] if data.ndim == 1 else data
+        if data.dtype.kind in "biuf":
+            return data if data.dtype in (np.float32, np.float64) else data.astype(float)
+        data = pd.DataFrame(data)
+    if set(data.dtypes) in ({np.dtype("float64")}, {np.dtype("float32")}):
+        return data.to_numpy()
+    return side_by_side([columns.numbers(column, _REMEDY) for _, column in data.items()], len(data))
+
+
+def side_by_side(vectors: Sequence[Any], rows: int) -> np.ndarray:
+    """Vectors, or constants, as the columns of a new matrix."""
+    matrix = np.empty((rows, len(vectors)), order="F")
+    for position, vector in enumerate(vectors):
+        matrix[:, position] = vector
+    return matrix
+
+
+def incomplete_rows(matrix: np.ndarray, names: Sequence[str]) -> np.ndarray | None:
+    """A mask of the rows with a missing value, or None if there are none. An infinite value is an error."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        if np.isfinite(matrix.sum()):
+            return None
+        suspects = np.flatnonzero(~np.isfinite(matrix.sum(axis=0)))
+    incomplete = np.zeros(len(matrix), dtype=bool)
+    for position in suspects.tolist():
+        columns.refuse_infinite(matrix[:, position], names[position])
+        incomplete |= np.isnan(matrix[:, position])
+    return incomplete
+
+
+def constant_column(matrices: Sequence[np.ndarray]) -> int | None:
+    """The first column that has one value, other than 0, in every row."""
+    if not len(matrices[0]):
+        return None
+    first = matrices[0][0]
+    for position in np.flatnonzero((matrices[0][:64] == first).all(axis=0) & (first != 0)):
+        if all((matrix[:, position] == first[position]).all() for matrix in matrices):
+            return int(position)
+    return None
