@@ -1,0 +1,1 @@
+"""Covariances, tests and resampling, for any model."""

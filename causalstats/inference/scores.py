@@ -1,0 +1,160 @@
+"""Sums of the rows' scores and of their outer products, from which every robust covariance and test is made."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from causalstats.data import Basis, Design, Rows
+from causalstats.families import Family
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """Where to take scores, in the design's basis.
+
+    Attributes
+    ----------
+    columns : (k,) the kept columns whose scores are wanted
+    coefficients : (outputs, k) on those columns; the other columns are at 0
+    leverage : (outputs * k, outputs * k) the inverse Hessian, to inflate each residual as HC3 does
+    sample_weights : (samples,) multiplies the rows' weights; a sample with 0 is not read
+    curvature : whether to sum the loss and its Hessian too
+    """
+
+    columns: np.ndarray
+    coefficients: np.ndarray
+    leverage: np.ndarray | None = None
+    sample_weights: np.ndarray | None = None
+    curvature: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """Per-sample sums at a point. A row's score is its weight times its residual times its columns.
+
+    Attributes
+    ----------
+    total : (samples, size)
+    outer : (samples, size, size) the rows' outer products, unless they are clustered
+    hessian, loss, pearson : (samples, size, size), (samples,), (samples,); zero unless asked for
+    cells : the sum in each cluster of each sample, indexed by (sample, cluster), or None
+    """
+
+    total: np.ndarray
+    outer: np.ndarray
+    hessian: np.ndarray
+    loss: np.ndarray
+    pearson: np.ndarray
+    cells: pd.DataFrame | None
+
+    def merge(self, other: "Scores") -> "Scores":
+        names = ("total", "outer", "hessian", "loss", "pearson")
+        total, outer, hessian, loss, pearson = (getattr(self, name) + getattr(other, name) for name in names)
+        cells = None if self.cells is None else _by_cell([self.cells, other.cells])
+        return Scores(total, outer, hessian, loss, pearson, cells)
+
+    @cached_property
+    def by_sample(self) -> np.ndarray:
+        """(samples, size, size): the variance of each sample's total."""
+        if self.cells is None:
+            return self.outer
+        variance, sums = np.zeros_like(self.outer), self.cells.to_numpy()
+        for sample, positions in self.cells.groupby(level=0).indices.items():
+            variance[sample] = sums[positions].T @ sums[positions]
+        return variance
+
+    @property
+    def clusters(self) -> int:
+        return 0 if self.cells is None else int(self.cells.index.get_level_values(1).nunique())
+
+    def variance(self, transforms: np.ndarray | None = None) -> np.ndarray:
+        """The variance of the sum of the samples' totals, each first multiplied by its matrix in ``transforms``."""
+        if self.cells is None:
+            return (self.outer if transforms is None else transforms @ self.outer @ transforms.mT).sum(axis=0)
+        sums = self.cells.to_numpy(copy=True)
+        if transforms is not None:
+            for sample, positions in self.cells.groupby(level=0).indices.items():
+                sums[positions] = sums[positions] @ transforms[sample].T
+        sums = group_sums(self.cells.index.get_level_values(1).to_numpy(), sums)[1]
+        return sums.T @ sums
+
+
+def scores_at(design: Design, points: Sequence[Point], clustered: bool) -> list[Scores]:
+    """The sums at several points, in one pass over the rows."""
+    basis, family, samples = design.basis, design.family, len(design.samples)
+    return design.reduce(
+        lambda rows: [_sum_scores(rows, basis, family, samples, point, clustered) for point in points],
+        lambda left, right: [one.merge(other) for one, other in zip(left, right, strict=True)],
+    )
+
+
+def group_sums(groups: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct groups, and the sum of the rows of ``values`` in each."""
+    codes, distinct = pd.factorize(groups)
+    shape = (len(distinct), len(codes))
+    return distinct, sparse.csc_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1)), shape) @ values
+
+
+def _sum_scores(rows: Rows, basis: Basis, family: Family, samples: int, point: Point, clustered: bool) -> Scores:
+    size, coefficients = point.coefficients.size, point.coefficients.T
+    total, outer = np.zeros((samples, size)), np.zeros((samples, size, size))
+    hessian, loss, pearson = np.zeros_like(outer), np.zeros(samples), np.zeros(samples)
+    cells = [(np.zeros(0, int), np.zeros(0, np.int64), np.zeros((0, size)))]
+    for sample, index in rows.each_block():
+        factor = 1.0 if point.sample_weights is None else point.sample_weights[sample]
+        if not factor:
+            continue
+        exog, endog = basis.standardise(rows, index, point.columns), basis.outcome(rows, index)
+        eta, weights = exog @ coefficients, factor * rows.weights_at(index)
+        residual = family.residual(eta, endog)
+        if point.curvature or point.leverage is not None:
+            curvature = family.curvature(eta)
+            weighted = curvature * weights[:, None, None]
+        if point.curvature:
+            loss[sample] += weights @ family.loss(eta, endog)
+            pearson[sample] += weights @ np.sum(
+                residual**2 / np.maximum(np.einsum("naa->na", curvature), 1e-12), axis=1
+            )
+            hessian[sample] += weighted_gram(exog, weighted)
+        if point.leverage is not None:
+            residual = _inflate(residual, exog, weighted, point.leverage)
+        scores = ((residual * weights[:, None])[:, :, None] * exog[:, None, :]).reshape(len(exog), size)
+        total[sample] += np.ones(len(scores)) @ scores
+        if clustered and rows.clusters is not None:
+            distinct, sums = group_sums(rows.clusters[index], scores)
+            cells.append((np.full(len(distinct), sample), distinct, sums))
+        else:
+            outer[sample] += scores.T @ scores
+    table = None
+    if clustered:
+        numbers, clusters, sums = (np.concatenate(column) for column in zip(*cells, strict=True))
+        table = _by_cell([pd.DataFrame(sums, index=pd.MultiIndex.from_arrays([numbers, clusters]))])
+    return Scores(total, outer, hessian, loss, pearson, table)
+
+
+def weighted_gram(exog: np.ndarray, curvature: np.ndarray) -> np.ndarray:
+    """The Hessian in the coefficients, output by output, from the rows' curvatures (rows, outputs, outputs)."""
+    outputs, width = curvature.shape[1], exog.shape[1]
+    blocks = [
+        exog.T @ (curvature[:, a, :, None] * exog[:, None, :]).reshape(len(exog), outputs * width)
+        for a in range(outputs)
+    ]
+    return np.concatenate(blocks)
+
+
+def _inflate(residual: np.ndarray, exog: np.ndarray, curvature: np.ndarray, inverse: np.ndarray) -> np.ndarray:
+    """Leave-one-out residuals. A row that a coefficient fits on its own has no residual, and keeps none."""
+    outputs, width = residual.shape[1], exog.shape[1]
+    spread = np.einsum("nj,ajbk,nk->nab", exog, inverse.reshape(outputs, width, outputs, width), exog, optimize=True)
+    room = (1 + 1e-14) * np.eye(outputs) - curvature @ spread
+    if outputs == 1:
+        return residual / np.maximum(room[:, 0], 1e-6)
+    return np.linalg.solve(room, residual[:, :, None])[:, :, 0]
+
+
+def _by_cell(tables: Sequence[pd.DataFrame | None]) -> pd.DataFrame:
+    return pd.concat(tables).groupby(level=[0, 1]).sum()

@@ -1,0 +1,8 @@
+"""The surface that every result shares: estimates, tests, summaries, tables, plots and reports."""
+
+from causalstats.results.base import Results
+from causalstats.results.bootstrap import BootstrapResults
+from causalstats.results.record import Record
+from causalstats.results.summary import Summary, Table
+
+__all__ = ["BootstrapResults", "Record", "Results", "Summary", "Table"]

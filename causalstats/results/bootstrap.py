@@ -1,0 +1,263 @@
+"""The results of a bootstrap."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from causalstats.exceptions import OptionError, choose, probability
+from causalstats.inference import intervals
+from causalstats.inference.resampling import Statistics, jackknife
+from causalstats.results import plots, report
+from causalstats.results.labels import label_matrix, label_rows, label_vector
+from causalstats.results.record import Record
+from causalstats.results.summary import Summary, Table, interval_headers
+from causalstats.storage import stored
+
+Transform = Callable[[np.ndarray], np.ndarray]
+"""From coefficients (draws, coefficients) to the quantities of interest (draws, m)."""
+METHODS = ("default", "percentile", "basic", "studentized", "studentised", "bca")
+_KINDS = {
+    "pairs": "rows are drawn with replacement within each {sample}",
+    "cluster": "whole clusters are drawn with replacement, within each {sample} that has enough of its own",
+    "wild": "the signs of the residuals are flipped at random, by cluster if there are clusters",
+}
+
+
+@stored
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class BootstrapResults(Record):
+    """The replicates of a fit, and the intervals that they give.
+
+    Attributes
+    ----------
+    results : the fit that was repeated
+    kind, seed : how the data were resampled
+    failures : the number of replicates that failed, by the kind of error
+
+    Examples
+    --------
+    >>> import causalstats as cs
+    >>> sim = cs.simulate.five_cases(1, rows=1000, seed=0)
+    >>> boot = cs.CoCo(sim.endog, sim.exog, sim.env).fit().bootstrap(reps=200, seed=0)
+    >>> boot.selection_frequency.to_dict()
+    {'x1': 1.0, 'x2': 1.0, 'z': 0.0}
+    >>> boot.conf_int(function=lambda params: params["x1"] / params["x2"]).round(1).to_numpy()
+    array([[1.5, 1.5]])
+    """
+
+    results: Any
+    replicates: Statistics
+    failures: dict[str, int]
+    kind: str
+    seed: int
+    units: int
+
+    @classmethod
+    def of(cls, results: Any, replicates: Statistics, failures: dict[str, int], kind: str, seed: int) -> Self:
+        clusters = results.refit.design.rows.clusters
+        units = results.nobs if clusters is None or kind == "pairs" else len(pd.unique(clusters))
+        shared = {name: getattr(results, name) for name in ("estimator", "layout", "samples")}
+        return cls(
+            **shared, results=results, replicates=replicates, failures=failures, kind=kind, seed=seed, units=units
+        )
+
+    @property
+    def reps(self) -> int:
+        """The number of replicates that succeeded."""
+        return len(self.replicates["params"])
+
+    @property
+    def n_failed(self) -> int:
+        return sum(self.failures.values())
+
+    @property
+    def params(self) -> Any:
+        """The original estimates."""
+        return self.results.params
+
+    @property
+    def draws(self) -> Any:
+        """(reps, coefficients). NaN marks a coefficient that a replicate could not estimate, for want of a level."""
+        draws = self.replicates["params"].copy()
+        return pd.DataFrame(draws, columns=self.layout.coefficient_names) if self.layout.labelled else draws
+
+    @property
+    def bse(self) -> Any:
+        """The standard deviation of each coefficient's draws."""
+        return label_vector(self.layout, intervals.spread(self.replicates["params"]))
+
+    @property
+    def selection_frequency(self) -> Any:
+        """The share of replicates in which each coefficient is not 0."""
+        return label_vector(self.layout, self._selected)
+
+    def cov_params(self) -> Any:
+        """The covariance of the draws."""
+        return label_matrix(self.layout, pd.DataFrame(self.replicates["params"]).cov().to_numpy())
+
+    def conf_int(
+        self,
+        alpha: float = 0.05,
+        method: str = "default",
+        simultaneous: bool = False,
+        function: Callable[[Any], Any] | None = None,
+    ) -> Any:
+        """Confidence limits, (coefficients, 2).
+
+        Parameters
+        ----------
+        method : "default", "percentile", "basic", "studentized" or "bca". Only the default is made to hold its level
+            for the estimator at hand. BCa runs a jackknife, and so needs the data.
+        simultaneous : make all intervals hold together
+        function : maps ``params`` to a number or a vector, whose intervals are returned instead
+        """
+        alpha, method = probability("alpha", alpha), choose("method", method, METHODS)
+        transform = None if function is None else self._transform(function)
+        limits = self._limits(alpha, method, simultaneous, transform)
+        if function is None:
+            return label_rows(self.layout, limits)
+        value = function(self.params)
+        names = value.index if isinstance(value, pd.Series) else None
+        return pd.DataFrame(limits, index=names) if self.layout.labelled else limits
+
+    def monte_carlo_error(self, alpha: float = 0.05, method: str = "default") -> Any:
+        """How far each limit would move with another seed: a standard error, from resampling the replicates."""
+        alpha, method = probability("alpha", alpha), choose("method", method, METHODS)
+        limits = []
+        for picks in np.random.default_rng(self.seed).integers(0, self.reps, (40, self.reps)):
+            other = replace(self, replicates={name: values[picks] for name, values in self.replicates.items()})
+            vars(other).update({"_jackknife": self._jackknife} if method == "bca" else {})
+            limits.append(other._limits(alpha, method, False, None))
+        return label_rows(self.layout, np.std(limits, axis=0, ddof=1))
+
+    def tidy(self, alpha: float = 0.05, method: str = "default") -> pd.DataFrame:
+        """One row for each coefficient: term, estimate, std_error, conf_low, conf_high and selected."""
+        limits = np.asarray(self.conf_int(alpha, method))
+        return pd.DataFrame(
+            {
+                "term": self.layout.coefficient_names,
+                "estimate": self.results.coefficients,
+                "std_error": intervals.spread(self.replicates["params"]),
+                "conf_low": limits[:, 0],
+                "conf_high": limits[:, 1],
+                "selected": self._selected,
+            }
+        )
+
+    def summary(self, alpha: float = 0.05, method: str = "default") -> Summary:
+        """The intervals, their Monte Carlo error and, if any column was ever left out, the selection frequencies."""
+        frame = self.tidy(alpha, method).set_index("term")
+        frame.insert(4, "error", np.asarray(self.monte_carlo_error(alpha, method)).max(axis=1))
+        frame["selected"] = [f"{share:.1%}" for share in frame["selected"]]
+        frame.columns = ["coef", "boot se", *interval_headers(alpha), "MC error", "selected"]
+        facts = [*self._facts(), ("Resampling", self.kind), ("Interval", method), ("Seed", self.seed)]
+        facts += [("Replicates", self.reps), ("Failed", self.n_failed)]
+        table = Table.from_frame(frame if (self._selected < 1).any() else frame.drop(columns="selected"))
+        notes = [*self.results.notes, *self._notes(method), *self._data_notes()]
+        return Summary([Table.of_facts(facts, f"{self.estimator} Bootstrap"), table], notes)
+
+    def plot(self, term: Any = None, alpha: float = 0.05, method: str = "default", ax: Any = None) -> Any:
+        """Draw one coefficient's draws, estimate and interval, and return the axes. The default is the first slope."""
+        names = self.layout.coefficient_names
+        position = names.index(term if term in names else plots.shown(self.layout, term)[0])
+        draws, limits = self.replicates["params"][:, position], np.asarray(self.conf_int(alpha, method))[position]
+        ax = plots.axes(ax)
+        zeros, others = np.count_nonzero(draws == 0), draws[np.isfinite(draws) & (draws != 0)]
+        ax.axvspan(*limits, color="C0", alpha=0.12, label=f"{100 - 100 * alpha:g}% interval")
+        if others.size:
+            ax.hist(others, bins=30 if np.ptp(others) > 1e-9 * abs(others[0]) else 1, color="C0")
+        if zeros:
+            ax.vlines(0, 0, zeros, color="C1", linewidth=5, label=f"exactly 0 ({zeros / self.reps:.0%})")
+        ax.axvline(self.results.coefficients[position], color="black", linewidth=1, label="estimate")
+        ax.set(xlabel=plots.text(names[position]), ylabel="Replicates")
+        ax.locator_params(axis="x", nbins=5)
+        ax.legend(frameon=False, fontsize="small")
+        return ax
+
+    def report(self, path: str | os.PathLike[str], alpha: float = 0.05, title: str | None = None) -> None:
+        """Write one HTML file that needs no network: model, counts, estimates, diagnostics, plots and versions."""
+        report.write(self, path, probability("alpha", alpha), title)
+
+    # What an estimator overrides.
+
+    def _default_limits(self, alpha: float, transform: Transform) -> np.ndarray:
+        estimate = transform(self.results.coefficients[None])[0]
+        by_cluster = self.units < self.nobs
+        df = self.units - len(self.samples) if by_cluster else self.results.df_resid
+        df = max(df, self.units / 2)
+        return intervals.expanded(transform(self.replicates["params"]), estimate, alpha, self.units, df)
+
+    def _default_note(self) -> str:
+        return (
+            "The default interval is the percentile interval, stretched for the number of independent units as a t "
+            "interval is. It needs no assumption on the noise, and covers what the estimator converges to."
+        )
+
+    # Helpers.
+
+    def _limits(self, alpha: float, method: str, simultaneous: bool, function: Transform | None) -> np.ndarray:
+        transform: Transform = function or (lambda params: params)
+        estimate, draws = transform(self.results.coefficients[None])[0], transform(self.replicates["params"])
+        alpha = intervals.simultaneous_alpha(draws, alpha) if simultaneous else alpha
+        if method == "default":
+            limits = self._default_limits(alpha, transform)
+        elif method == "percentile":
+            limits = intervals.percentile(draws, alpha)
+        elif method == "basic":
+            limits = intervals.basic(draws, estimate, alpha)
+        elif method == "bca":
+            limits = intervals.bca(draws, estimate, transform(self._jackknife), alpha)
+        elif function is None:
+            limits = intervals.studentised(draws, self.replicates["bse"], estimate, self.results._errors, alpha)
+        else:
+            raise OptionError("A function of the coefficients has no standard error to studentise; use method='bca'.")
+        if function is not None:
+            return limits
+        # Draws that are all 0 say that a column is never kept, not that its effect is exactly 0.
+        missed = self.results._unnoticed(alpha)
+        widened = intervals.holding(intervals.holding(limits, -missed), missed)
+        limits = np.where((missed != 0)[:, None], widened, limits)
+        return np.where(((missed == 0) & (self._selected == 0) & (estimate == 0))[:, None], np.nan, limits)
+
+    def _transform(self, function: Callable[[Any], Any]) -> Transform:
+        def transform(draws: np.ndarray) -> np.ndarray:
+            return np.array([np.ravel(function(label_vector(self.layout, draw))) for draw in draws], dtype=float)
+
+        return transform
+
+    @cached_property
+    def _jackknife(self) -> np.ndarray:
+        return jackknife(self.results._data())["params"]
+
+    @property
+    def _selected(self) -> np.ndarray:
+        return np.mean(np.abs(self.replicates["params"]) > 0, axis=0)
+
+    def _notes(self, method: str) -> list[str]:
+        drawn = _KINDS[self.kind].format(sample=self.samples.kind)
+        notes = [f"In each replicate {drawn}, and the whole fit is repeated, with its selection and tuning."]
+        if method == "default":
+            notes.append(self._default_note())
+        else:
+            notes.append(f"The {method} interval can cover less than the default one, above all after selection.")
+        notes.append(
+            "MC error is the standard error, over seeds, of the less precise limit; more replicates reduce it."
+        )
+        if self.results._unnoticed(0.05).any():
+            notes.append(
+                "The interval of an excluded column is widened to the largest effect that the selection could have "
+                "missed, were the column a cause."
+            )
+        if self.failures:
+            causes = ", ".join(f"{count} with {name}" for name, count in self.failures.items())
+            notes.append(f"{self.n_failed} replicates failed ({causes}) and are left out, which can narrow intervals.")
+        if lost := int(np.isnan(self.replicates["params"]).any(axis=1).sum()):
+            notes.append(f"{lost} replicates lost a factor level; each counts only for the coefficients it determines.")
+        if self.units < 20:
+            notes.append(f"There are only {self.units} independent units, too few for a bootstrap to hold its level.")
+        return notes

@@ -1,0 +1,71 @@
+"""Linear hypotheses, read and reported as statsmodels does."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from causalstats.exceptions import OptionError, listed, probability
+
+
+def read_hypothesis(hypothesis: Any, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """R (constraints, coefficients) and q of ``R b = q``, from text, a matrix, a pair of them, or labelled weights."""
+    import patsy
+
+    if isinstance(hypothesis, pd.Series):
+        hypothesis = hypothesis.to_frame().T
+    if isinstance(hypothesis, pd.DataFrame) and set(hypothesis.columns) <= set(names):
+        hypothesis = hypothesis.reindex(columns=names, fill_value=0.0).to_numpy()
+    if isinstance(hypothesis, tuple) and len(hypothesis) == 2 and np.ndim(hypothesis[1]) == 0:
+        hypothesis = (hypothesis[0], np.full(len(np.atleast_2d(hypothesis[0])), hypothesis[1]))
+    try:
+        constraint = patsy.DesignInfo(list(names)).linear_constraint(hypothesis)
+    except (patsy.PatsyError, ValueError, TypeError) as error:
+        raise OptionError(
+            f"The hypothesis cannot be read: {str(error).splitlines()[0]}. Write it as 'a = 0, b = c' with the names "
+            f"{listed(names)}, or as a matrix with {len(names)} columns."
+        ) from error
+    return constraint.coefs, constraint.constants[:, 0]
+
+
+def contrast_covariance(contrasts: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """R V R', with NaN only for the contrasts that involve a coefficient without a variance."""
+    unknown = (contrasts[:, np.isnan(covariance.diagonal())] != 0).any(axis=1)
+    return np.where(unknown[:, None] | unknown, np.nan, contrasts @ np.nan_to_num(covariance) @ contrasts.T)
+
+
+def t_results(
+    effect: np.ndarray,
+    error: np.ndarray,
+    statistic: np.ndarray,
+    df: float,
+    pvalue: np.ndarray,
+    interval: Callable[[float], np.ndarray],
+) -> Any:
+    """statsmodels' ContrastResults, with the estimator's own p-values and intervals."""
+    from statsmodels.stats.contrast import ContrastResults
+
+    if np.isfinite(df):
+        results = ContrastResults(effect=effect, t=statistic, sd=error, df_denom=df)
+    else:
+        results = ContrastResults(effect=effect, statistic=statistic, sd=error, distribution="norm")
+    results.pvalue = np.squeeze(pvalue)
+    results.conf_int = lambda alpha=0.05: interval(probability("alpha", alpha))
+    return results
+
+
+def wald_results(difference: np.ndarray, covariance: np.ndarray, df: float, use_f: bool) -> Any:
+    """The joint test that a vector with this covariance has mean 0, as statsmodels' ContrastResults."""
+    from statsmodels.stats.contrast import ContrastResults
+
+    statistic, rank = np.nan, len(difference)
+    if np.isfinite(covariance).all():
+        errors = np.sqrt(np.maximum(covariance.diagonal(), 1e-300))
+        values, vectors = np.linalg.eigh(covariance / np.outer(errors, errors))
+        usable = values > 1e-14 * max(values[-1], 1.0)
+        rank = max(int(usable.sum()), 1)
+        statistic = float(np.sum((vectors[:, usable].T @ (difference / errors)) ** 2 / values[usable]))
+    if use_f:
+        return ContrastResults(F=statistic / rank, df_num=rank, df_denom=min(df, 1e15))
+    return ContrastResults(statistic=statistic, df_denom=rank, distribution="chi2", dist_args=(rank,))
