@@ -1,0 +1,93 @@
+"""A trained network with the evidence about it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from causalstats.inference.hypothesis import TestResult
+from causalstats.networks.invariance import invariance_test
+from causalstats.networks.preparation import Environments
+from causalstats.networks.problem import Problem, pooled
+from causalstats.networks.training import Fit
+
+LEVEL = 0.01
+"""The level at which a candidate fails the invariance test."""
+LEAST_GAIN = 0.002
+"""The share of a constant's risk that a fit must remove."""
+_PRICE = 100  # In log risk, of one unit of the test's statistic per row.
+_EXTRAPOLATION = 1.3  # The factor by which fewer rows and a shift of the causes may raise even the true risk.
+_TOLERATED = 0.001  # A network's own approximation error leaves about this much of the statistic per row.
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """Risks are relative to the problem's baseline.
+
+    Attributes
+    ----------
+    stage : "screen" for a quick fit on some inputs, "refit" for the full fit on them, "ERM" or "penalised"
+    used : (inputs,) which inputs the network sees
+    risk : on the held-out rows, or on the training rows if there are none
+    gain : the share of a constant's risk that it removes
+    violation : the price of failing the invariance test, in log risk
+    transfer_risk : the risk in environments that were left out of training, where it was measured
+    """
+
+    stage: str
+    penalty: float
+    used: np.ndarray
+    fit: Fit
+    risk: float
+    gain: float
+    test: TestResult
+    violation: float
+    status: str
+    validation: float
+    transfer_risk: float = np.nan
+
+    @property
+    def usable(self) -> bool:
+        return self.status not in ("collapsed", "diverged")
+
+    @property
+    def rejected(self) -> bool:
+        return self.test.pvalue < LEVEL
+
+    @property
+    def sound(self) -> bool:
+        """Whether it passes the test, and does about as well in environments that it was not trained on."""
+        return self.usable and not self.rejected and self.transfer_risk < _EXTRAPOLATION * self.risk
+
+    @property
+    def score(self) -> float:
+        """Lower is better."""
+        risk = max(np.fmax(self.risk, self.transfer_risk / _EXTRAPOLATION), 1e-12)
+        return float(np.log(risk) + self.violation) if self.usable else np.inf
+
+
+def assess(
+    problem: Problem,
+    fit: Fit,
+    stage: str,
+    used: np.ndarray,
+    penalty: float = 0.0,
+    least_gain: float = LEAST_GAIN,
+    tested: Environments | None = None,
+) -> Candidate:
+    """Measure a fit. The invariance test uses the held-out rows, unless others are given as ``tested``."""
+    measured, tested = problem.held_out or problem.training, tested or problem.held_out
+    with np.errstate(all="ignore"):
+        risk = pooled(problem.risks(fit.params, measured), measured)
+        test = invariance_test(problem.family, [problem.outputs(fit.params, rows) for rows in tested], tested)
+        validation = np.nan if problem.validation is None else problem.validation_score(fit.params)
+    constant = pooled([problem.risk(np.tile(problem.constant, (len(rows), 1)), rows) for rows in measured], measured)
+    gain = 1 - risk / max(constant, 1e-12)
+    excess = (test.statistic - special.chdtri(test.df, LEVEL)) / sum(map(len, tested)) if test.df else 0.0
+    status = fit.status
+    if not np.isfinite(risk):
+        status = "diverged"
+    elif status != "diverged" and gain < least_gain:
+        status = "collapsed"
+    violation = _PRICE * max(excess - _TOLERATED, 0.0)
+    return Candidate(stage, penalty, used, fit, risk, gain, test, violation, status, validation)

@@ -1,0 +1,168 @@
+"""The entry point: from a design and a predictor to a result."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import autograd.numpy as anp
+import numpy as np
+from autograd import grad
+from tqdm.auto import tqdm
+
+from causalstats.data import Design, Layout, Rows
+from causalstats.exceptions import DataError, IdentificationWarning, OptionError
+from causalstats.families import FAMILIES, Family
+from causalstats.networks import tables
+from causalstats.networks.options import Options
+from causalstats.networks.preparation import Scaling, read_validation, split
+from causalstats.networks.problem import Problem, best_constant, forward
+from causalstats.networks.results import NetworkResults, fingerprint, mean_response
+from causalstats.networks.tuning import Choice, tune
+from causalstats.predictors import MLP, Parameters, Predictor
+from causalstats.solvers.locks import LOCK
+
+
+def fit_network(
+    design: Design,
+    family: Family | str,
+    predictor: Predictor,
+    estimator: str,
+    exogenous: Sequence[int] = (),
+    **given: Any,
+) -> NetworkResults:
+    """Train and tune ``predictor`` as "CoCo", "ERM", "IRM", "VREx" or "RVP".
+
+    ``exogenous`` holds positions in the design's layout, and the keywords are the fields of ``Options``.
+    """
+    options, layout = Options.of(estimator, given), design.layout
+    if options.criterion != "risk" and not layout.classes:
+        raise OptionError(f"criterion={options.criterion!r} needs a binomial or multinomial outcome; use 'risk'.")
+    family = FAMILIES[family] if isinstance(family, str) else family
+    scaling = Scaling.of(design)
+    with tqdm(desc=estimator, unit=" steps", delay=2, leave=False, disable=not options.progress) as bar:
+        problem = _problem(design, family, predictor, scaling, exogenous, options, bar)
+        choice = tune(problem, estimator, _term_numbers(layout, scaling), len(layout.classes))
+    chosen = choice.chosen
+    params, unit = chosen.fit.params, problem.baseline * scaling.risk_unit
+    if not np.array_equal(chosen.used, scaling.used):
+        problem = problem.with_inputs(lambda inputs: inputs * chosen.used)
+    names = np.array(layout.names, dtype=object)[scaling.positions]
+    scaling = replace(scaling, used=chosen.used)
+    return NetworkResults(
+        estimator=estimator,
+        layout=layout,
+        samples=design.samples,
+        notes=tuple(_notes(choice, estimator, problem)),
+        parameters={name: array.copy() for name, array in params.items()},
+        scaling=scaling,
+        architecture=predictor if type(predictor) is MLP else type(predictor).__name__,
+        predictor=predictor,
+        fingerprint=fingerprint(predictor, params, len(names)),
+        penalty=chosen.penalty,
+        converged=choice.converged,
+        reason=choice.reason,
+        candidates=tables.candidates(choice, names, unit, options),
+        history=tables.history(choice, unit),
+        performance=tables.performance(problem, params, design, unit),
+        importance=tables.importance(problem, params, layout, scaling, unit),
+        invariance_test=chosen.test,
+        seed=options.seed,
+        fitted=mean_response(predictor, params, scaling, design.rows.exog),
+    )
+
+
+def _problem(
+    design: Design,
+    family: Family,
+    predictor: Predictor,
+    scaling: Scaling,
+    exogenous: Sequence[int],
+    options: Options,
+    bar: Any,
+) -> Problem:
+    layout = design.layout
+    splitting, starting = np.random.default_rng(options.seed).spawn(2)
+    start = _initialize(predictor, len(scaling.positions), layout.outputs, starting)
+    dtype = next(iter(start.values())).dtype
+    training, held_out = split(design, scaling, options.holdout, dtype, splitting)
+    _check_predictor(predictor, start, training[0].exog[:7], layout.outputs)
+    outcomes = Rows.stack([replace(rows, exog=rows.exog[:, :0]) for rows in training])
+    if np.ptp(outcomes.endog) == 0:
+        raise DataError(f"{layout.outcome!r} is constant in the rows left for training; a network needs more rows.")
+    constant = best_constant(family, outcomes, layout.outputs)
+    losses = family.loss(np.tile(constant, (len(outcomes), 1)), outcomes.endog)
+    validation = None if options.validation is None else read_validation(options.validation, layout)
+    return Problem(
+        predictor=predictor,
+        family=family,
+        start=start,
+        training=training,
+        held_out=held_out,
+        validation=None if validation is None else scaling.rows(validation, dtype),
+        constant=constant,
+        baseline=float(np.average(losses, weights=outcomes.weights)),
+        exogenous=np.isin(scaling.positions, list(exogenous)),
+        options=options,
+        bar=bar,
+    )
+
+
+def _initialize(predictor: Predictor, inputs: int, outputs: int, rng: np.random.Generator) -> Parameters:
+    if isinstance(predictor, type) or not isinstance(predictor, Predictor):
+        raise OptionError(
+            f"predictor={predictor!r} must be an instance such as MLP(), with the methods "
+            "initialize(n_inputs, n_outputs, rng) and __call__(params, inputs)."
+        )
+    start = predictor.initialize(inputs, outputs, rng)
+    if not isinstance(start, dict) or not start:
+        raise OptionError("The predictor's initialize() must return a dict of named arrays.")
+    single = all(np.asarray(array).dtype == np.float32 for array in start.values())
+    return {name: np.array(array, dtype=np.float32 if single else float) for name, array in start.items()}
+
+
+def _check_predictor(predictor: Predictor, start: Parameters, inputs: np.ndarray, outputs: int) -> None:
+    shape = forward(predictor, start, inputs).shape
+    if shape != (len(inputs), outputs):
+        raise OptionError(f"The predictor returned the shape {shape}; it must return {(len(inputs), outputs)} here.")
+    try:
+        with LOCK:
+            grad(lambda params: anp.sum(predictor({name: params[name] for name in start}, inputs)))(start)
+    except (TypeError, ValueError, AttributeError, NotImplementedError) as error:
+        raise OptionError(
+            f"autograd cannot differentiate the predictor ({error}). Write it in autograd.numpy, and do not assign "
+            "into arrays."
+        ) from error
+
+
+def _term_numbers(layout: Layout, scaling: Scaling) -> np.ndarray:
+    """For each input, the number of its term, or -1 if it is constant."""
+    numbers = np.empty(len(layout.names), dtype=int)
+    for number, columns in enumerate(layout.terms.values()):
+        numbers[list(columns)] = number
+    return np.where(scaling.used, numbers[scaling.positions], -1)
+
+
+def _notes(choice: Choice, estimator: str, problem: Problem) -> list[str]:
+    """What should make the reader doubt the fit. The two gravest are also warnings."""
+    chosen, notes = choice.chosen, []
+    if not choice.converged:
+        notes.append("Training did not converge: the fit was still improving at its last step. Raise steps=.")
+        warnings.warn(notes[-1], RuntimeWarning, stacklevel=4)
+    if chosen.rejected:
+        notes.append(
+            f"The held-out rows reject invariance (p = {chosen.test.pvalue:.2g}): the predictor errs differently in "
+            "different environments, and may do worse in a new one."
+        )
+        if estimator != "ERM" and chosen.violation and problem.validation is None and not problem.options.weights:
+            warnings.warn(notes[-1], IdentificationWarning, stacklevel=4)
+    if chosen.test.reason:
+        notes.append(f"The invariance test is not available: {chosen.test.reason}.")
+    if problem.held_out:
+        notes.append(
+            f"{problem.options.holdout:.0%} of each environment's {'rows' if problem.held_out[0].clusters is None else 'clusters'} "
+            "were held out from training. They also guided tuning, so their risk and the test are slightly optimistic."
+        )
+    else:
+        notes.append("No rows were held out, so importance is measured on the training rows.")
+    return notes

@@ -1,0 +1,83 @@
+"""A test that a predictor errs in the same way in every environment."""
+
+import numpy as np
+import pandas as pd
+
+from causalstats.data import Rows
+from causalstats.families import Family
+from causalstats.inference.hypothesis import TestResult
+from causalstats.networks.preparation import NARROW, Environments
+
+_MOST_INSTRUMENTS = 12
+_UNITS_PER_MOMENT = 5
+
+
+def invariance_test(family: Family, outputs: list[np.ndarray], environments: Environments) -> TestResult:
+    """Test that the means of u, u'f and u x agree across environments, for the residual u and the output f.
+
+    The moments u x are linear CoCo's conditions. Each environment has its own covariance, from its rows or its
+    clusters, so the noise may differ between them.
+    """
+    if not environments:
+        return TestResult.unavailable("no rows were held out")
+    instruments = _instruments(outputs, environments)
+    moments = [_moments(family, eta, rows, instruments) for eta, rows in zip(outputs, environments, strict=True)]
+    masses = np.array([rows.weights_at().sum() for rows in environments], dtype=float)
+    mean = sum(own.sum(axis=0) for own in moments) / masses.sum()
+    units = [
+        _by_unit(own - np.outer(rows.weights_at(), mean), rows) for own, rows in zip(moments, environments, strict=True)
+    ]
+    stacked = np.concatenate(units)
+    if not np.isfinite(stacked).all() or not stacked.any():
+        return TestResult.unavailable("the residuals are not finite, or are all the same")
+    if len(stacked) < max(_UNITS_PER_MOMENT * len(mean), 2 * len(units)):
+        return TestResult.unavailable("too few rows or clusters were held out")
+    # Whitening drops the moments that others span, as u'f is spanned for a linear predictor.
+    variances, axes = np.linalg.eigh(stacked.T @ stacked / len(stacked))
+    kept = variances > 1e-9 * variances[-1]
+    return _equal_means([own @ (axes[:, kept] / np.sqrt(variances[kept])) for own in units], masses)
+
+
+def _instruments(outputs: list[np.ndarray], environments: Environments) -> np.ndarray:
+    """The inputs most correlated with a single output. More moments, or those of pixels, only dilute the test."""
+    used = np.flatnonzero(np.any([rows.exog.any(axis=0) for rows in environments], axis=0))
+    if outputs[0].shape[1] > 1 or len(used) > NARROW:
+        return used[:0]
+    inputs = np.concatenate([rows.exog[:, used] for rows in environments])
+    eta = np.concatenate(outputs)[:, 0]
+    strength = np.abs((eta - eta.mean()) @ inputs) / (inputs.std(axis=0) + 1e-6)
+    return used[np.argsort(-strength)[:_MOST_INSTRUMENTS]]
+
+
+def _moments(family: Family, eta: np.ndarray, rows: Rows, instruments: np.ndarray) -> np.ndarray:
+    eta = eta.astype(float)
+    residual = family.residual(eta, rows.endog) * rows.weights_at()[:, None]
+    return np.column_stack([residual, (residual * eta).sum(axis=1), residual[:, :1] * rows.exog[:, instruments]])
+
+
+def _by_unit(values: np.ndarray, rows: Rows) -> np.ndarray:
+    return values if rows.clusters is None else pd.DataFrame(values).groupby(rows.clusters).sum().to_numpy()
+
+
+def _equal_means(units: list[np.ndarray], masses: np.ndarray) -> TestResult:
+    """The score test, from each environment's independent contributions, centred and whitened over all of them.
+
+    In small environments the statistic is less variable than a chi-squared. Its mean and variance under random signs
+    of the contributions are known, and it is rescaled to match.
+    """
+    width, share = units[0].shape[1], 1 - 1 / len(units)
+    grams, counts = np.array([own.T @ own for own in units]), np.array([len(own) for own in units])[:, None, None]
+    # As many pooled pseudo-units as there are moments keep a small environment's covariance invertible.
+    precisions = np.linalg.inv((grams + width * np.eye(width)) * counts / (counts + width))
+    totals = np.array([own.sum(axis=0) for own in units])
+    common = np.linalg.solve(
+        np.tensordot(masses**2, precisions, 1), np.einsum("e,eij,ej->i", masses, precisions, totals)
+    )
+    gaps = totals - masses[:, None] * common
+    statistic, df = np.einsum("ei,eij,ej->", gaps, precisions, gaps), (len(units) - 1) * width
+    leverages = np.concatenate(
+        [((own @ inverse) * own).sum(axis=1) for own, inverse in zip(units, precisions, strict=True)]
+    )
+    products = precisions @ grams
+    variance = 2 * share * (np.einsum("eij,eji->", products, products) - leverages @ leverages)
+    return TestResult.chi2(df + (statistic - share * leverages.sum()) * np.sqrt(2 * df / max(variance, 1e-12)), df)

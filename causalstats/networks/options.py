@@ -1,0 +1,79 @@
+"""The options of a network fit, checked once."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from causalstats.exceptions import OptionError, choose, non_negative, reject_unknown, whole_number
+
+CRITERIA = ("risk", "accuracy", "balanced_accuracy")
+_PENALTY_OPTIONS = ("penalty", "layers", "mixture", "components", "warm_start")
+_NOT_FOR = {"CoCo": (), "ERM": ("search", *_PENALTY_OPTIONS)} | dict.fromkeys(
+    ("IRM", "VREx", "RVP"), ("search", "layers", "mixture")
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Options:
+    """What the user asked for; None leaves the choice to the fit. docs/networks.md describes each."""
+
+    seed: int = 0
+    holdout: float = 0.2
+    validation: Any = None
+    criterion: str = "risk"
+    search: bool | None = None
+    penalty: Any = None
+    layers: str | Sequence[str] | None = None
+    mixture: float | None = None
+    components: int | None = None
+    warm_start: bool | None = None
+    batch_size: int | None = None
+    steps: int | None = None
+    learning_rate: float = 0.003
+    weight_decay: float | None = None
+    dropout: float = 0.0
+    progress: bool = True
+
+    @classmethod
+    def of(cls, estimator: str, given: Mapping[str, Any]) -> "Options":
+        """Refuse an option that is unknown, or that this estimator would ignore."""
+        unused = _NOT_FOR[choose("estimator", estimator, _NOT_FOR)]
+        reject_unknown(given, [field.name for field in fields(cls) if field.name not in unused])
+        options = cls(**given)
+        if not options.holdout and options.validation is None and estimator != "ERM" and len(options.weights) != 1:
+            raise OptionError("holdout=0 leaves no rows to tune on; give one penalty=, or validation=.")
+        return options
+
+    def __post_init__(self) -> None:
+        whole_number("seed", self.seed, 0)
+        choose("criterion", self.criterion, CRITERIA)
+        for name in ("search", "warm_start", "progress"):
+            choose(name, getattr(self, name), (None, True, False))
+        for name, least in {"components": 0, "batch_size": 1, "steps": 1}.items():
+            if getattr(self, name) is not None:
+                whole_number(name, getattr(self, name), least)
+        limits = {"holdout": 0.5, "mixture": 1, "dropout": 0.9, "learning_rate": np.inf, "weight_decay": np.inf}
+        for name, most in limits.items():
+            value = getattr(self, name)
+            if (value is not None or name not in ("mixture", "weight_decay")) and non_negative(name, value) > most:
+                raise OptionError(f"{name} must be at most {most}, not {value!r}.")
+        if self.penalty is not None and not self.weights:
+            raise OptionError("penalty is empty; give one weight, several to choose from, or leave it out.")
+        if self.criterion != "risk" and self.validation is None:
+            raise OptionError(f"criterion={self.criterion!r} is measured on validation=, which was not given.")
+        if self.search and (self.sets_penalty or not self.holdout):
+            raise OptionError(f"search=True needs held-out rows, and goes with none of {', '.join(_PENALTY_OPTIONS)}.")
+        if self.components and (self.layers not in (None, "last") or self.warm_start is False):
+            raise OptionError("components= refits the last layer of the ERM fit; leave out layers= and warm_start=.")
+
+    @property
+    def weights(self) -> list[float]:
+        """The penalty's weights that the user gave, from the smallest."""
+        given = [] if self.penalty is None else np.ravel(np.array(self.penalty, dtype=object))
+        return sorted({non_negative("penalty", weight) for weight in given})
+
+    @property
+    def sets_penalty(self) -> bool:
+        return any(getattr(self, name) is not None for name in _PENALTY_OPTIONS)

@@ -1,0 +1,146 @@
+"""From a design to standardised rows: for training, held out, and from a validation environment."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from causalstats.data import Design, Layout, Rows, columns, frames
+from causalstats.exceptions import DataError, OptionError, listed
+from causalstats.storage import stored
+
+Environments = list[Rows]
+"""One set of rows for each environment, shuffled, so that its first rows are a random sample."""
+NARROW = 100
+"""Up to this many inputs are taken for variables that may be causes one by one; more, for pixels or features."""
+
+
+@stored
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """The predictor's coordinates.
+
+    Attributes
+    ----------
+    positions : (inputs,) the layout's columns, without the intercept
+    centre, scale : (inputs,)
+    used : (inputs,) False for an input that the predictor sees as 0
+    outcome_centre, outcome_scale : a Gaussian outcome is standardised, and a count is divided by its mean
+    """
+
+    family: str
+    positions: np.ndarray
+    centre: np.ndarray
+    scale: np.ndarray
+    used: np.ndarray
+    outcome_centre: float
+    outcome_scale: float
+
+    @classmethod
+    def of(cls, design: Design) -> "Scaling":
+        layout, rows = design.layout, design.rows
+        if np.ptp(rows.endog) == 0:
+            raise DataError(f"The outcome {layout.outcome!r} is constant, so there is nothing to explain.")
+        positions = np.array([at for at in range(len(layout.names)) if at != layout.intercept], dtype=int)
+        weights = rows.weights_at()
+        centre, scale = np.reshape([_centre_and_scale(rows.exog[:, at], weights) for at in positions], (-1, 2)).T
+        if not scale.any():
+            raise DataError("Every column is constant, so a predictor has nothing to learn from.")
+        mean, spread = _centre_and_scale(rows.endog, weights)
+        outcome = {"gaussian": (mean, spread), "poisson": (0.0, mean)}.get(layout.family, (0.0, 1.0))
+        return cls(layout.family, positions, centre, np.where(scale > 0, scale, 1.0), scale > 0, *outcome)
+
+    @property
+    def risk_unit(self) -> float:
+        """What turns a risk in these coordinates into one in the outcome's own."""
+        return self.outcome_scale**2 if self.family == "gaussian" else self.outcome_scale
+
+    def inputs(self, exog: np.ndarray, dtype: Any) -> np.ndarray:
+        inputs = exog.take(self.positions, axis=1) - self.centre
+        inputs *= self.used / self.scale
+        return inputs.astype(dtype, copy=False)
+
+    def rows(self, rows: Rows, dtype: Any) -> Rows:
+        endog = (rows.endog - self.outcome_centre) / self.outcome_scale
+        weights = rows.weights_at().astype(dtype)
+        return replace(rows, endog=endog.astype(dtype), exog=self.inputs(rows.exog, dtype), weights=weights)
+
+
+def _centre_and_scale(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """The mean, and the root mean square distance from the median of the values that differ from it.
+
+    That is near the standard deviation of a continuous column, but does not blow up a rare dummy or a border pixel.
+    """
+    values = values.astype(float)
+    median = np.partition(values, len(values) // 2)[len(values) // 2]
+    values -= median
+    differs = np.abs(values) > 4e-16 * abs(median)
+    scale = np.sqrt(np.average(values[differs] ** 2, weights=weights[differs])) if differs.any() else 0.0
+    return float(median + np.average(values, weights=weights)), float(scale)
+
+
+def split(
+    design: Design, scaling: Scaling, holdout: float, dtype: Any, rng: np.random.Generator
+) -> tuple[Environments, Environments]:
+    """Hold out a share of each environment's rows, or of its clusters.
+
+    Environments and clusters are taken in order of appearance, so that their labels do not affect the draws.
+    """
+    rows = design.rows
+    if rows.weights is not None:
+        rows = replace(rows, weights=rows.weights / rows.weights.mean())
+    if rows.clusters is not None and pd.Series(rows.sample).groupby(rows.clusters).nunique().max() > 1:
+        raise DataError(
+            "Some clusters span several environments, which the invariance test of a network cannot allow for. "
+            "Use clusters= that lie within environments."
+        )
+    training, held_out = [], []
+    for index in pd.Series(rows.sample).groupby(pd.factorize(rows.sample)[0]).indices.values():
+        units = np.arange(len(index)) if rows.clusters is None else pd.factorize(rows.clusters[index])[0]
+        count = units.max() + 1
+        if holdout and count < 2:
+            raise DataError(
+                f"The environment {listed([design.samples.labels[rows.sample[index[0]]]])} has one "
+                f"{'row' if rows.clusters is None else 'cluster'}, so none can be held out. Merge it with another."
+            )
+        rank = rng.permutation(count)[units]
+        index, held = index[np.argsort(rank, kind="stable")], np.count_nonzero(rank < np.ceil(holdout * count))
+        own = scaling.rows(rows.take(index), dtype)
+        training.append(own.take(slice(held, None)))
+        held_out += [own.take(slice(held))] if held else []
+    return training, held_out
+
+
+def subsample(environments: Environments, most: int) -> Environments:
+    """About ``most`` rows, shared equally among the environments that are large enough."""
+    if sum(map(len, environments)) <= most:
+        return environments
+    return [rows.take(slice(max(most // len(environments), 20))) for rows in environments]
+
+
+def read_validation(validation: Any, layout: Layout) -> Rows:
+    """A pair (endog, exog), or a frame that holds the outcome and the covariates, in the training encoding."""
+    if frames.is_table(validation):
+        exog = frames.as_frame(validation, "validation")
+        if layout.outcome not in exog:
+            raise DataError(f"validation has no column {layout.outcome!r}; add it, or pass the pair (endog, exog).")
+        endog = exog[layout.outcome]
+    elif isinstance(validation, tuple | list) and len(validation) == 2:
+        endog, exog = validation
+    else:
+        raise OptionError("validation must be a pair (endog, exog), or a data frame with the outcome and covariates.")
+    matrix, _ = layout.encode(exog)
+    outcome = columns.tidy(frames.as_vector(endog, "The validation outcome", len(matrix), frames.own_index(exog)))
+    complete = outcome.notna().to_numpy() & ~np.isnan(matrix).any(axis=1)
+    if not complete.any() or (layout.encoder is None and not complete.all()):
+        raise DataError("validation is empty or has missing values (NaN); pass complete rows.")
+    outcome = outcome[complete]
+    if not layout.classes:
+        values = columns.outcome(outcome, layout.family)[0]
+    else:
+        numbers = {label: number for number, label in enumerate(layout.classes)}
+        if unseen := [label for label in outcome.unique() if label not in numbers]:
+            raise DataError(f"The validation outcome has {listed(unseen)}; the classes are {listed(layout.classes)}.")
+        values = np.array([numbers[label] for label in outcome], dtype=float)
+    return Rows(values, matrix[complete], np.zeros(len(values), dtype=int))

@@ -1,0 +1,109 @@
+"""A predictor with its data, and the measures of a set of parameters on those data."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import autograd.numpy as anp
+import numpy as np
+
+from causalstats.data import Rows
+from causalstats.families import Family
+from causalstats.networks.options import Options
+from causalstats.networks.preparation import Environments
+from causalstats.predictors import Parameters, Predictor
+
+_BLOCK = 16_384
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Everything that a training run needs, in the predictor's coordinates.
+
+    Attributes
+    ----------
+    start : the random starting parameters, shared by all candidates
+    constant : (outputs,) the best constant output on the training rows
+    baseline : its risk there. Risks are divided by it, so that a penalty's weight means the same in every family.
+    exogenous : (inputs,) which inputs are known to be exogenous
+    bar : the progress bar
+    """
+
+    predictor: Predictor
+    family: Family
+    start: Parameters
+    training: Environments
+    held_out: Environments
+    validation: Rows | None
+    constant: np.ndarray
+    baseline: float
+    exogenous: np.ndarray
+    options: Options
+    bar: Any
+
+    def with_inputs(self, transform: Callable[[np.ndarray], np.ndarray]) -> "Problem":
+        """The same problem after a change to every row's inputs."""
+
+        def changed(rows: Rows) -> Rows:
+            return replace(rows, exog=transform(rows.exog))
+
+        return replace(
+            self,
+            training=[*map(changed, self.training)],
+            held_out=[*map(changed, self.held_out)],
+            validation=None if self.validation is None else changed(self.validation),
+        )
+
+    def outputs(self, params: Parameters, rows: Rows) -> np.ndarray:
+        return evaluate(self.predictor, params, rows.exog)
+
+    def risk(self, eta: Any, rows: Rows) -> Any:
+        """The weighted mean loss relative to the baseline, in ``autograd.numpy``."""
+        weights = rows.weights_at()
+        return anp.dot(self.family.loss(eta, rows.endog), weights) / (float(weights.sum()) * self.baseline)
+
+    def risks(self, params: Parameters, environments: Environments) -> np.ndarray:
+        return np.array([self.risk(self.outputs(params, rows), rows) for rows in environments], dtype=float)
+
+    def accuracy(self, eta: np.ndarray, rows: Rows, balanced: bool = False) -> float:
+        """The share of rows whose likeliest class is right, or the mean of that share over the classes."""
+        right = np.column_stack([np.zeros(len(eta)), eta]).argmax(axis=1) == rows.endog
+        weights, classes = rows.weights_at(), rows.endog.astype(int)
+        return float(
+            np.average(right, weights=weights / np.bincount(classes, weights)[classes] if balanced else weights)
+        )
+
+    def validation_score(self, params: Parameters) -> float:
+        """The user's criterion on the validation rows, signed so that lower is better."""
+        assert self.validation is not None
+        eta, criterion = self.outputs(params, self.validation), self.options.criterion
+        if criterion == "risk":
+            return float(self.risk(eta, self.validation))
+        return -self.accuracy(eta, self.validation, balanced=criterion == "balanced_accuracy")
+
+
+def forward(predictor: Predictor, params: Parameters, inputs: np.ndarray) -> Any:
+    """The outputs as a matrix, also from a predictor that returns a vector for its single output."""
+    eta = predictor(params, inputs)
+    return eta if eta.ndim == 2 else anp.reshape(eta, (-1, 1))
+
+
+def evaluate(predictor: Predictor, params: Parameters, inputs: np.ndarray) -> np.ndarray:
+    """The outputs, in blocks of rows, so that a wide layer never exists for all of them at once."""
+    starts = range(0, max(len(inputs), 1), _BLOCK)
+    return np.concatenate([forward(predictor, params, inputs[at : at + _BLOCK]) for at in starts])
+
+
+def pooled(values: Any, environments: Environments) -> float:
+    """The mean over all rows, from each environment's mean."""
+    return float(np.average(values, weights=[rows.weights_at().sum() for rows in environments]))
+
+
+def best_constant(family: Family, rows: Rows, outputs: int) -> np.ndarray:
+    """The link of the mean outcome. Half a row is added to each class, which keeps it finite."""
+    weights = rows.weights_at().astype(float)
+    if family.name in ("binomial", "multinomial"):
+        counts = np.bincount(rows.endog.astype(int), weights, outputs + 1) + 0.5
+        return np.log(counts[1:] / counts[0])
+    mean = np.average(rows.endog, weights=weights)
+    return np.array([np.log(max(mean, 0.5 / len(rows))) if family.name == "poisson" else mean])

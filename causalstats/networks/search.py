@@ -1,0 +1,86 @@
+"""The search for the root of CoCo's objective that predicts best in a new environment.
+
+A network fitted by ERM to an invariant set of inputs, with no weight on the others, is a root. There are usually
+several, and descent on the penalty stops at the nearest, so they are compared directly.
+"""
+
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+
+from causalstats.data import Rows
+from causalstats.networks.candidates import Candidate, assess
+from causalstats.networks.preparation import Environments, subsample
+from causalstats.networks.problem import Problem, pooled
+from causalstats.networks.proposals import Terms, propose
+from causalstats.networks.training import Patience, train
+
+_TRAINING_ROWS = 3_000
+_HELD_OUT_ROWS = 5_000
+_TESTED_ROWS = 20_000
+_MOST_SETS = 120
+_QUICK = Patience(steps=150, wait=20, tolerance=0.02)
+_MARGIN = 0.01  # By which a neighbour's score must be lower, since quick fits differ by chance.
+
+
+def search(problem: Problem, term_of: np.ndarray, classes: int) -> tuple[list[Candidate], Candidate]:
+    """Screen sets of terms with quick fits: the proposals, all terms, and then the best set's neighbours.
+
+    Returns every screened candidate, and the best.
+    """
+    every = frozenset(term_of[term_of >= 0].tolist())
+    fixed = every.intersection(term_of[problem.exogenous].tolist())
+    # An unpenalised fit cannot aim at the test, so its training rows may add to the test's power.
+    both = zip(subsample(problem.held_out, _TESTED_ROWS), subsample(problem.training, _TESTED_ROWS), strict=True)
+    tested = subsample([Rows.stack(pair) for pair in both], _TESTED_ROWS)
+    small = replace(
+        problem,
+        training=subsample(problem.training, max(_TRAINING_ROWS, 150 * len(term_of))),
+        held_out=subsample(problem.held_out, _HELD_OUT_ROWS),
+        validation=None,
+    )
+    screened: dict[Terms, Candidate] = {}
+
+    def better(leader: Terms, terms: Terms, margin: float = 0.0) -> Terms:
+        to_beat = screened[leader].score - margin if screened else np.inf
+        if terms and terms not in screened and len(screened) < _MOST_SETS:
+            screened[terms] = _screen(small, np.isin(term_of, list(terms)), tested, to_beat)
+            if screened[terms].score < to_beat:
+                return terms
+        return leader
+
+    sets = [*propose(tested, classes, term_of, fixed), every]
+    leader, previous = reduce(better, sets, sets[0]), None
+    while leader != previous:
+        previous = leader
+        for term in sorted(every - (leader if screened[leader].sound else fixed)):
+            leader = better(leader, leader ^ {term}, _MARGIN)
+    return list(screened.values()), screened[leader]
+
+
+def _screen(problem: Problem, used: np.ndarray, tested: Environments, to_beat: float) -> Candidate:
+    problem = problem.with_inputs(lambda inputs: inputs * used)
+    fit = train(problem, problem.start, patience=_QUICK)
+    candidate = assess(problem, fit, "screen", used, tested=[replace(rows, exog=rows.exog * used) for rows in tested])
+    if candidate.score >= to_beat:  # The transfer risk can only raise the score.
+        return candidate
+    return replace(candidate, transfer_risk=_transfer_risk(problem, candidate))
+
+
+def _transfer_risk(problem: Problem, candidate: Candidate) -> float:
+    """Train on every other environment and predict the rest, both ways round.
+
+    A network that can tell the environments apart from its inputs learns a rule for each, and passes any test of its
+    residuals. It fails here.
+    """
+    seen = np.concatenate([problem.outputs(candidate.fit.params, rows) for rows in problem.held_out])
+    risks = np.empty(len(problem.held_out))
+    for half in (0, 1):
+        fold = replace(problem, training=problem.training[half::2], held_out=problem.held_out[half::2])
+        params = train(fold, problem.start, patience=_QUICK).params
+        for at in range(1 - half, len(risks), 2):
+            rows = problem.held_out[at]
+            # Clipping keeps a few wild extrapolations from condemning a true cause.
+            risks[at] = problem.risk(np.clip(problem.outputs(params, rows), seen.min(axis=0), seen.max(axis=0)), rows)
+    return pooled(risks, problem.held_out)

@@ -1,0 +1,131 @@
+"""Which candidates are trained, which one is returned, and why."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from causalstats.exceptions import ConvergenceError, OptionError
+from causalstats.networks.candidates import Candidate, assess
+from causalstats.networks.path import components, penalised_path, penalty_of
+from causalstats.networks.preparation import NARROW
+from causalstats.networks.problem import Problem
+from causalstats.networks.search import search
+from causalstats.networks.training import train
+
+_SERIOUS = 0.5  # A best set of inputs with a larger violation has to compete with the penalised fits.
+_SETTLED = 0.1  # The share of its gain by which a path's risk may still move at its end.
+_LEAST_KEPT = 0.4  # The share of the best candidate's gain that the end of a path must keep.
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """``parent`` is the candidate whose features the chosen one was trained on, if any."""
+
+    candidates: list[Candidate]
+    chosen: Candidate
+    reason: str
+    parent: Candidate | None = None
+
+    @property
+    def stages(self) -> list[Candidate]:
+        """The runs behind the returned parameters, in order."""
+        return [self.chosen] if self.parent is None else [self.parent, self.chosen]
+
+    @property
+    def converged(self) -> bool:
+        return all(candidate.fit.status == "converged" for candidate in self.stages)
+
+
+def tune(problem: Problem, estimator: str, term_of: np.ndarray, classes: int) -> Choice:
+    """Train the candidates and choose one, from the training environments or from the validation environment."""
+    options, used = problem.options, term_of >= 0
+    penalty = penalty_of(problem, estimator)
+    screened, finalists = [], []
+    if estimator == "CoCo" and _searches(problem, used):
+        screened, winner = search(problem, term_of, classes)
+        if winner.usable:
+            finalists.append(refit := _refit(problem, winner))
+            if refit.usable and problem.validation is None and winner.violation < _SERIOUS:
+                return Choice([*screened, refit], refit, _search_reason(len(screened)))
+
+    erm = assess(problem, train(problem, problem.start), "ERM", used)
+    finalists += [erm] if not options.weights or 0 in options.weights else []
+    untuned = not options.weights and problem.validation is None
+    needless = estimator == "ERM" or (untuned and not screened and not erm.rejected)
+    path = [] if needless else penalised_path(problem, penalty, erm)
+    finalists += path
+    usable = [candidate for candidate in finalists if candidate.usable]
+    if not usable:
+        raise ConvergenceError(_failure(finalists))
+
+    if estimator == "ERM" or len(options.weights) == 1:
+        chosen, reason = usable[0], "There was one candidate, so nothing was tuned but the step to stop at."
+    elif problem.validation is not None:
+        chosen = min(usable, key=lambda candidate: candidate.validation)
+        reason = f"This candidate and step have the best {options.criterion.replace('_', ' ')} on the validation rows."
+    elif needless:
+        chosen, reason = erm, "No penalty was applied, because the held-out rows do not reject the invariance of ERM."
+    else:
+        chosen, reason = _choose_on_path(usable, path, erm)
+    if chosen.stage != "penalised":
+        return Choice([*screened, *finalists], chosen, reason)
+    rank = components(problem)
+    if rank:
+        reason += (
+            f" The penalty acted on the last layer, through at most {rank} principal components of ERM's features."
+        )
+    if 0 < penalty.mixture < 1:
+        reason += f" The penalty is {penalty.mixture:g} times CoCo's plus {1 - penalty.mixture:g} times IRM's."
+    return Choice([*screened, *finalists], chosen, reason, erm if rank else None)
+
+
+def _searches(problem: Problem, used: np.ndarray) -> bool:
+    options, narrow = problem.options, used.sum() <= NARROW
+    if options.search and not narrow:
+        raise OptionError(f"search=True handles up to {NARROW} columns, not {used.sum()}; leave it out.")
+    possible = narrow and bool(options.holdout) and not options.sets_penalty
+    return possible if options.search is None else options.search
+
+
+def _refit(problem: Problem, winner: Candidate) -> Candidate:
+    restricted = problem.with_inputs(lambda inputs: inputs * winner.used)
+    refit = assess(restricted, train(restricted, winner.fit.params), "refit", winner.used)
+    return replace(refit, transfer_risk=winner.transfer_risk)
+
+
+def _search_reason(count: int) -> str:
+    return (
+        f"Of {count} sets of inputs, this one has the lowest held-out risk after charges for failing the invariance "
+        "test and for failing in environments left out of training. The network is the ERM fit on it, a root of CoCo's objective "
+        "if the set is invariant. A spurious input that acts alike in all training environments cannot be detected."
+    )
+
+
+def _choose_on_path(usable: list[Candidate], path: list[Candidate], erm: Candidate) -> tuple[Candidate, str]:
+    """The test has little power near invariance, so a path that reaches a limit is followed to it."""
+    passing = [candidate for candidate in usable if not candidate.rejected]
+    if not passing:
+        best = min(usable, key=lambda candidate: candidate.score)
+        return best, "Every candidate fails the invariance test; this one best trades held-out risk against that."
+    best = min(passing, key=lambda candidate: candidate.score)
+    if len(path) > 1 and erm.rejected and path[-1] in passing and path[-2].usable:
+        last = path[-1]
+        if abs(last.gain - path[-2].gain) < _SETTLED * last.gain and last.gain > _LEAST_KEPT * best.gain:
+            return last, (
+                "ERM fails the invariance test. As the penalty grows, the held-out risk settles at a fit that passes, "
+                "so the heaviest penalty was taken."
+            )
+    return best, "Of the candidates that pass the invariance test, this one has the lowest held-out risk."
+
+
+def _failure(finalists: list[Candidate]) -> str:
+    if all(candidate.status == "diverged" for candidate in finalists):
+        return (
+            "Training diverged. Lower learning_rate= or penalty=, and check that the predictor's output stays finite."
+        )
+    if all(candidate.penalty for candidate in finalists):
+        return "The fit collapsed to a constant, or nearly so. Lower penalty=, or leave it out to have it tuned."
+    return (
+        "The fit collapsed: no candidate predicts the held-out rows better than a constant. The covariates may say "
+        "nothing about the outcome; otherwise try more rows, more steps= or a smaller weight_decay=."
+    )
