@@ -16,7 +16,8 @@ LEVEL = 0.01
 LEAST_GAIN = 0.002
 """The share of a constant's risk that a fit must remove."""
 _PRICE = 100  # In log risk, of one unit of the test's statistic per row.
-_EXTRAPOLATION = 1.3  # The factor by which fewer rows and a shift of the causes may raise even the true risk.
+_TRANSFERS = 1.1  # The factor by which a shift of the causes may raise even the true risk.
+_POWER = 4  # A new environment may lie much further off than the training ones lie from each other.
 _TOLERATED = 0.001  # A network's own approximation error leaves about this much of the statistic per row.
 
 
@@ -31,7 +32,7 @@ class Candidate:
     risk : on the held-out rows, or on the training rows if there are none
     gain : the share of a constant's risk that it removes
     violation : the price of failing the invariance test, in log risk
-    transfer_risk : the risk in environments that were left out of training, where it was measured
+    transfer : the factor by which the risk rises in environments that were left out of training, where measured
     """
 
     stage: str
@@ -44,7 +45,7 @@ class Candidate:
     violation: float
     status: str
     validation: float
-    transfer_risk: float = np.nan
+    transfer: float = np.nan
 
     @property
     def usable(self) -> bool:
@@ -57,13 +58,13 @@ class Candidate:
     @property
     def sound(self) -> bool:
         """Whether it passes the test, and does about as well in environments that it was not trained on."""
-        return self.usable and not self.rejected and self.transfer_risk < _EXTRAPOLATION * self.risk
+        return self.usable and not self.rejected and self.transfer < _TRANSFERS
 
     @property
     def score(self) -> float:
         """Lower is better."""
-        risk = max(np.fmax(self.risk, self.transfer_risk / _EXTRAPOLATION), 1e-12)
-        return float(np.log(risk) + self.violation) if self.usable else np.inf
+        charges = self.violation + _POWER * np.log(np.fmax(self.transfer / _TRANSFERS, 1))
+        return float(np.log(max(self.risk, 1e-12)) + charges) if self.usable else np.inf
 
 
 def assess(

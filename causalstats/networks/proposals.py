@@ -18,6 +18,7 @@ _PRICES = (0, 5, 15, 50, 200)  # Of disagreement between the environments, in lo
 _MOST_FOR_PRODUCTS = 16
 _MOST_FOR_SWEEPS = 32
 _MOST_ENVIRONMENTS = 20
+_CUTS = 2
 
 
 def propose(environments: Environments, classes: int, term_of: np.ndarray, fixed: Terms) -> list[Terms]:
@@ -27,7 +28,28 @@ def propose(environments: Environments, classes: int, term_of: np.ndarray, fixed
     shortlist = np.where(np.isin(term_of, list(frozenset().union(*found))), term_of, -1)
     if np.count_nonzero(shortlist >= 0) <= _MOST_FOR_PRODUCTS < np.count_nonzero(term_of >= 0):
         found += _best_sets(environments, classes, shortlist, fixed, curved=True)
-    return list(dict.fromkeys(reversed(found)))
+    return list(dict.fromkeys([*reversed(found), *_steady_sets(environments, classes, term_of, fixed)]))
+
+
+def _steady_sets(environments: Environments, classes: int, term_of: np.ndarray, fixed: Terms) -> list[Terms]:
+    """The terms whose own regressions on the outcome differ least between environments, cut at the widest gaps.
+
+    These sets leave out several spurious terms at once, which may each stand in for the others in a local search.
+    """
+
+    def squares(rows: Rows) -> np.ndarray:
+        root = np.sqrt(rows.weights_at())[:, None]
+        outcome = root * (rows.endog[:, None] == np.arange(classes) if classes else np.vander(rows.endog, 2))
+        inputs = root * rows.exog.astype(float)
+        return ((inputs - outcome @ np.linalg.lstsq(outcome, inputs)[0]) ** 2).sum(axis=0) + 1e-9
+
+    groups, count = _groups(environments), sum(map(len, environments))
+    shifts = np.log(squares(Rows.stack(environments)) / sum(squares(Rows.stack(group)) for group in groups))
+    by_chance = 2 * len(groups) * max(classes, 2) / count
+    shift_of = {term: shifts[term_of == term].max() for term in set(term_of[term_of >= 0].tolist()) - fixed}
+    order = sorted(shift_of, key=shift_of.__getitem__)
+    gaps = np.diff(np.log([max(shift_of[term], by_chance) for term in order]))
+    return [fixed.union(order[: at + 1]) for at in np.argsort(-gaps)[:_CUTS] if gaps[at] > np.log(2)]
 
 
 def _best_sets(

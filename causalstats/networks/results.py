@@ -182,7 +182,7 @@ class NetworkResults(Record):
 
     def _candidate_table(self) -> Table:
         shown = self.candidates.sort_values(["chosen", "score"], ascending=[False, True], kind="stable").head(_SHOWN)
-        measures = [name for name in shown.filter(regex="risk|^validation") if shown[name].notna().any()]
+        measures = [name for name in shown.filter(regex="risk|transfer|^validation") if shown[name].notna().any()]
         rows = [
             [
                 _shortened(f"penalty {row['penalty']:g}" if row["penalty"] else f"{row['stage']}: {row['inputs']}"),

@@ -12,7 +12,7 @@ import numpy as np
 from causalstats.data import Rows
 from causalstats.networks.candidates import Candidate, assess
 from causalstats.networks.preparation import Environments, subsample
-from causalstats.networks.problem import Problem, pooled
+from causalstats.networks.problem import Problem
 from causalstats.networks.proposals import Terms, propose
 from causalstats.networks.training import Patience, train
 
@@ -21,6 +21,9 @@ _HELD_OUT_ROWS = 5_000
 _TESTED_ROWS = 20_000
 _MOST_SETS = 120
 _QUICK = Patience(steps=150, wait=20, tolerance=0.02)
+_TAIL = 0.005
+_LEAST_OVERLAP = 0.05
+_APPROXIMATION = 0.01  # Of a constant's risk. Two networks differ by about this much even when there is no noise.
 _MARGIN = 0.01  # By which a neighbour's score must be lower, since quick fits differ by chance.
 
 
@@ -63,24 +66,28 @@ def _screen(problem: Problem, used: np.ndarray, tested: Environments, to_beat: f
     problem = problem.with_inputs(lambda inputs: inputs * used)
     fit = train(problem, problem.start, patience=_QUICK)
     candidate = assess(problem, fit, "screen", used, tested=[replace(rows, exog=rows.exog * used) for rows in tested])
-    if candidate.score >= to_beat:  # The transfer risk can only raise the score.
+    if candidate.score >= to_beat:  # Failing to transfer can only raise the score.
         return candidate
-    return replace(candidate, transfer_risk=_transfer_risk(problem, candidate))
+    return replace(candidate, transfer=_transfer(problem))
 
 
-def _transfer_risk(problem: Problem, candidate: Candidate) -> float:
-    """Train on every other environment and predict the rest, both ways round.
+def _transfer(problem: Problem) -> float:
+    """The factor by which the risk rises when the network is trained on the other half of the environments.
 
     A network that can tell the environments apart from its inputs learns a rule for each, and passes any test of its
-    residuals. It fails here.
+    residuals. It fails here. Rows beyond the other half's range are left out where possible, since a true cause may
+    extrapolate badly, and the rise is taken one standard error low.
     """
-    seen = np.concatenate([problem.outputs(candidate.fit.params, rows) for rows in problem.held_out])
-    risks = np.empty(len(problem.held_out))
-    for half in (0, 1):
-        fold = replace(problem, training=problem.training[half::2], held_out=problem.held_out[half::2])
-        params = train(fold, problem.start, patience=_QUICK).params
-        for at in range(1 - half, len(risks), 2):
-            rows = problem.held_out[at]
-            # Clipping keeps a few wild extrapolations from condemning a true cause.
-            risks[at] = problem.risk(np.clip(problem.outputs(params, rows), seen.min(axis=0), seen.max(axis=0)), rows)
-    return pooled(risks, problem.held_out)
+    halves = [replace(problem, training=problem.training[at::2], held_out=problem.held_out[at::2]) for at in (0, 1)]
+    fits = [train(half, problem.start, patience=_QUICK).params for half in halves]
+    losses, inside = [], []
+    for own in (0, 1):
+        rows = Rows.stack(halves[own].held_out)
+        pair = [problem.family.loss(problem.outputs(fits[at], rows).astype(float), rows.endog) for at in (own, 1 - own)]
+        losses.append(np.array(pair) * rows.weights_at() / problem.baseline)
+        low, high = np.quantile(Rows.stack(halves[1 - own].training).exog, [_TAIL, 1 - _TAIL], axis=0)
+        inside.append(((low <= rows.exog) & (rows.exog <= high)).all(axis=1))
+    kept = np.concatenate(inside)
+    at_home, away = np.hstack(losses)[:, kept if kept.sum() >= max(_LEAST_OVERLAP * len(kept), 20) else slice(None)]
+    rise = np.mean(away - at_home) - np.std(away - at_home) / np.sqrt(len(away))
+    return float(np.nan_to_num(1 + max(rise, 0.0) / (at_home.mean() + _APPROXIMATION), nan=np.inf))

@@ -25,7 +25,7 @@ def candidates(choice: Choice, names: np.ndarray, unit: float, options: Options)
             "penalty": own.penalty,
             "step": own.fit.step,
             "risk": own.risk * unit,
-            "transfer_risk": own.transfer_risk * unit,
+            "transfer": own.transfer,
             "pvalue": own.test.pvalue,
             "score": own.score,
         }

@@ -62,7 +62,7 @@ def train(
     watch = _watcher(problem, penalty, held_out) if stop_early else None
     tolerance = patience.tolerance if watch else 1e-6
     # Among checkpoints that the held-out rows cannot tell apart, the later one has the lower objective.
-    slack = np.inf if watch is None else 0.0 if problem.validation is not None else 0.003
+    slack = 0.003 if problem.validation is None else 0.0
 
     history, watched = [], {}
     best, lowest, mark, marked_at = (start, 0), np.inf, np.inf, 0
@@ -73,7 +73,7 @@ def train(
             watched[step] = current = watch(params) if watch else value
             if not np.isfinite(value):
                 return Fit(*best, "diverged", history)
-            if step and current <= min(lowest, current) + slack * (abs(lowest) + 1e-12) and current != lowest:
+            if step and (not watch or current < lowest + slack * abs(current)):
                 best, lowest = (params, step), min(lowest, current)
             if step and current < mark - tolerance * abs(current) - 1e-7:
                 mark, marked_at = current, step

@@ -90,7 +90,7 @@ def _searches(problem: Problem, used: np.ndarray) -> bool:
 def _refit(problem: Problem, winner: Candidate) -> Candidate:
     restricted = problem.with_inputs(lambda inputs: inputs * winner.used)
     refit = assess(restricted, train(restricted, winner.fit.params), "refit", winner.used)
-    return replace(refit, transfer_risk=winner.transfer_risk)
+    return replace(refit, transfer=winner.transfer)
 
 
 def _search_reason(count: int) -> str:
