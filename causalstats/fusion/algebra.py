@@ -1,0 +1,31 @@
+"""Small operations on stacks of matrices."""
+
+import numpy as np
+
+
+def diagonal(matrices: np.ndarray) -> np.ndarray:
+    return np.diagonal(matrices, axis1=-2, axis2=-1)
+
+
+def outer(vectors: np.ndarray) -> np.ndarray:
+    return vectors[..., :, None] * vectors[..., None, :]
+
+
+def times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    return (matrices @ vectors[..., None])[..., 0]
+
+
+def submatrix(matrices: np.ndarray, at: np.ndarray) -> np.ndarray:
+    return matrices[..., at[:, None], at]
+
+
+def invert(matrices: np.ndarray) -> np.ndarray:
+    """The inverse of positive semi-definite matrices in any units; large but finite where one is singular."""
+    units = outer(np.sqrt(np.maximum(diagonal(matrices), 1e-150)))
+    inverse = np.linalg.inv(matrices / units + 4e-15 * np.eye(matrices.shape[-1])) / units
+    return (inverse + inverse.mT) / 2
+
+
+def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
+    """The quotient, and 0 where the denominator is 0, as it is after a perfect fit."""
+    return np.where(denominator == 0, 0.0, numerator / np.where(denominator == 0, 1.0, denominator))

@@ -1,0 +1,146 @@
+"""The options of a fit, checked once and put in terms of the layout's columns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from causalstats.data import Layout
+from causalstats.exceptions import OptionError, choose, listed, non_negative, reject_unknown, whole_number
+
+_TUNING = ("penalty", "folds")
+_CONSTRAINTS = ("unconfounded", "bias_bounds")
+METHODS: dict[str, tuple[str, ...]] = {
+    "adaptive": ("unconfounded",),
+    "ridge": ("epsilon", *_TUNING, *_CONSTRAINTS),
+    "lasso": ("epsilon", *_TUNING, *_CONSTRAINTS),
+    "plugin": ("epsilon", *_CONSTRAINTS),
+    "rosenman": (),
+    "pooled": (),
+    "interventional": (),
+    "observational": (),
+    "interventional_ridge": _TUNING,
+    "oracle": ("delta",),
+    "custom": ("weight_matrix",),
+}
+"""Each method, with the options that are its own."""
+_SHARED = ("borrow", "ignore", "interval", "max_bias", "seed")
+_SIGNS = {"positive": (0.0, np.inf), "negative": (-np.inf, 0.0)}
+INTERVALS = ("valid", "bounded", "average", "wald")
+
+
+@dataclass(frozen=True, eq=False)
+class Options:
+    """See ``MatrixWeighted.fit``. ``bounds`` has the lower and upper bound on the bias of some columns."""
+
+    method: str = "adaptive"
+    penalty: float | None = None
+    folds: int = 10
+    seed: int = 0
+    epsilon: float = 0.0
+    bounds: dict[int, tuple[float, float]] = field(default_factory=dict)
+    delta: np.ndarray | None = None
+    weight_matrix: np.ndarray | None = None
+    borrow: tuple[int, ...] | None = None
+    ignore: tuple[int, ...] = ()
+
+    @classmethod
+    def read(cls, layout: Layout, method: str, given: Mapping[str, Any]) -> "Options":
+        choose("method", method, METHODS)
+        reject_unknown(given, [*dict.fromkeys(name for own in METHODS.values() for name in own), *_SHARED])
+        given = {name: value for name, value in given.items() if value is not None}
+        for name in (name for name in given if name not in METHODS[method] + _SHARED):
+            users = [other for other, own in METHODS.items() if name in own]
+            raise OptionError(f"{name}= has no meaning for method={method!r}; it belongs to {listed(users)}.")
+        if method in ("oracle", "custom") and METHODS[method][0] not in given:
+            raise OptionError(f"method={method!r} needs {METHODS[method][0]}=.")
+        bounds = _bounds(layout, given.get("bias_bounds", {}))
+        bounds.update(dict.fromkeys(layout.positions(given.get("unconfounded"), "unconfounded"), (0.0, 0.0)))
+        return cls(
+            method,
+            non_negative("penalty", given["penalty"]) if "penalty" in given else None,
+            whole_number("folds", given.get("folds", 10), 2, 1000),
+            whole_number("seed", given.get("seed", 0), 0),
+            non_negative("epsilon", given.get("epsilon", 0.0)),
+            bounds,
+            by_column(layout, given["delta"], "delta", 0.0) if "delta" in given else None,
+            _square(layout, given["weight_matrix"]) if "weight_matrix" in given else None,
+            tuple(layout.positions(given["borrow"], "borrow")) if "borrow" in given else None,
+            tuple(layout.positions(given.get("ignore"), "ignore")),
+        )
+
+    @property
+    def tuned(self) -> bool:
+        return "penalty" in METHODS[self.method] and self.penalty is None
+
+    def bounds_of(self, columns: np.ndarray) -> np.ndarray:
+        """(2, columns): the lower and the upper bounds."""
+        return np.array([self.bounds.get(at, (-np.inf, np.inf)) for at in columns.tolist()]).reshape(-1, 2).T
+
+
+def read_interval(layout: Layout, method: str, interval: str | None, max_bias: Any) -> tuple[str, np.ndarray | None]:
+    """The kind of interval, and the bound on each coefficient's bias that it assumes."""
+    if interval is None:
+        interval = "valid" if max_bias is None else "bounded"
+    if (choose("interval", interval, INTERVALS) == "bounded") != (max_bias is not None):
+        raise OptionError("interval='bounded' and max_bias= go together: the interval assumes that bound on the bias.")
+    if interval == "average" and method != "adaptive":
+        raise OptionError("interval='average' needs method='adaptive', whose estimate of its own error it uses.")
+    if max_bias is None:
+        return interval, None
+    bounds = by_column(layout, max_bias, "max_bias", np.inf)
+    if (bounds < 0).any():
+        raise OptionError("max_bias bounds the size of a bias, so it must be 0 or more.")
+    return interval, bounds
+
+
+def by_column(layout: Layout, given: Any, option: str, default: float) -> np.ndarray:
+    """A number for each column, from one number, a vector, or a mapping by name, term or position."""
+    values = np.full(len(layout.names), default)
+    named = isinstance(given, Mapping | pd.Series)
+    parts = [(layout.positions([key], option), value) for key, value in given.items()] if named else [(..., given)]
+    try:
+        for at, value in parts:
+            values[at] = value
+    except (TypeError, ValueError):
+        raise OptionError(f"{option} must be a number, {len(values)} numbers, or a dictionary of numbers.") from None
+    if not (np.isfinite(values) | (values == default)).all():
+        raise OptionError(f"{option} has missing or infinite values.")
+    return values
+
+
+def _bounds(layout: Layout, given: Any) -> dict[int, tuple[float, float]]:
+    remedy = "Map each name to 'positive', 'negative', a largest size, or (lower, upper) with None for no bound."
+    if not isinstance(given, Mapping):
+        raise OptionError(f"bias_bounds must be a dictionary. {remedy}")
+    bounds = {}
+    for key, value in given.items():
+        try:
+            low, high = (
+                _SIGNS[value] if isinstance(value, str) else (-value, value) if isinstance(value, Real) else value
+            )
+            limits = (-np.inf if low is None else float(low), np.inf if high is None else float(high))
+        except (KeyError, TypeError, ValueError):
+            limits = (np.nan, np.nan)
+        if not (limits[0] <= limits[1] and limits[0] < np.inf and limits[1] > -np.inf):
+            raise OptionError(f"bias_bounds gives {key!r} the impossible bound {value!r}. {remedy}")
+        bounds.update(dict.fromkeys(layout.positions([key], "bias_bounds"), limits))
+    return bounds
+
+
+def _square(layout: Layout, given: Any) -> np.ndarray:
+    size = len(layout.names)
+    if isinstance(given, pd.DataFrame) and not isinstance(given.columns, pd.RangeIndex):
+        given = given.reindex(index=layout.names, columns=layout.names)
+    try:
+        matrix = np.array(given, dtype=float)
+    except (TypeError, ValueError):
+        matrix = np.array(np.nan)
+    if matrix.shape not in ((), (size, size)) or not np.isfinite(matrix).all():
+        raise OptionError(
+            f"weight_matrix must be a number or a finite {size} x {size} matrix on {listed(layout.names)}."
+        )
+    return matrix if matrix.ndim else matrix * np.eye(size)

@@ -1,0 +1,170 @@
+"""Average the matrix weight over priors for the bias.
+
+The difference between the sources is ``d ~ N(bias, S)``. A prior ``bias ~ N(0, P)``
+gives the precision ``K = (S + P)^-1``, from which the weight follows, and a marginal
+likelihood. The adaptive weight uses the posterior average of ``K``.
+
+Every array has a leading replicate axis.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from causalstats.fusion.factors import Array
+
+PRIOR = {"none": 0.16, "dense": 0.28, "factor": 0.28, "sparse": 0.28}
+KINDS = tuple(PRIOR)
+
+# Prior variances in units of the sampling variance. The heavy tail is what lets the
+# estimate return to the experiment's under a large bias.
+SIZES = 2.0 ** np.arange(-2, 15)
+SIZE_PRIOR = np.minimum(SIZES**0.5, (SIZES / 4) ** -0.3 * 2)
+SIZE_PRIOR /= SIZE_PRIOR.sum()
+MOST_SPARSE = 12
+
+
+class Posterior(NamedTuple):
+    """Posterior averages over a set of priors."""
+
+    log_evidence: Array  # (replicates,)
+    precision: Array  # E[K], (replicates, q, q)
+    score_moment: Array  # E[K d d' K], (replicates, q, q)
+
+
+def average_priors(difference: Array, covariance: Array, factor_shapes: list[Array]) -> tuple[Posterior, Array]:
+    """Return the posterior averages, and the probability of each of `KINDS`.
+
+    `difference` (replicates, q) and its `covariance` are on the scale of standardised
+    columns, on which a dense bias is exchangeable.
+    """
+    replicates, size = difference.shape
+    values, vectors = np.linalg.eigh(covariance)
+    values = np.maximum(values, 1e-14 * values[:, -1:])
+    whiten = vectors / np.sqrt(values)[:, None]
+    scores = (difference[:, None] @ whiten)[:, 0]
+    distance = (scores**2).sum(-1)
+    sizes = np.tile(SIZES, (replicates, 1))
+    sizes[:, -1] = np.maximum(sizes[:, -1], 100 * distance)  # no bias is off the grid
+
+    precision = whiten @ whiten.mT
+    score = precision @ difference[..., None]
+    null = Posterior(-distance / 2, precision, score @ score.mT)
+    dense = [_over_sizes(scores, whiten, 1 / values, sizes)]
+    if size > 1:
+        dense.append(_over_sizes(scores, whiten, np.ones_like(values), sizes))
+    families = {"none": [null], "dense": dense, "factor": [], "sparse": []}
+    for shape in factor_shapes:
+        families["factor"] += _along_factors(scores, whiten, shape, sizes)
+    if size > 1:
+        families["sparse"] = [_few_coefficients(difference, null, sizes)]
+
+    log_weights, kinds, members = [], [], []
+    for kind, family in families.items():
+        evidence = np.array([member.log_evidence for member in family]).reshape(-1, replicates)
+        available = np.maximum(np.isfinite(evidence).sum(0), 1)
+        # A kind that does not apply leaves its share to the dense one, not to "none".
+        share = PRIOR[kind] + (kind == "dense") * _unclaimed(families)
+        log_weights += list(evidence + np.log(share / available))
+        kinds += [kind] * len(family)
+        members += family
+    weights, log_evidence = _normalise(np.stack(log_weights, axis=1))
+    probabilities = weights @ (np.array(kinds)[:, None] == np.array(KINDS))
+    averages = (np.einsum("rm,mrij->rij", weights, np.array([member[field] for member in members])) for field in (1, 2))
+    return Posterior(log_evidence, *averages), probabilities
+
+
+def _unclaimed(families: dict[str, list[Posterior]]) -> Array:
+    total = np.zeros_like(families["none"][0].log_evidence)
+    for kind in ("factor", "sparse"):
+        claimed = np.any([np.isfinite(member.log_evidence) for member in families[kind]], axis=0)
+        total += PRIOR[kind] * ~claimed
+    return total
+
+
+def _over_sizes(scores: Array, basis: Array, spectrum: Array, sizes: Array) -> Posterior:
+    """Average over the sizes of one shape, in a basis where it and S are diagonal."""
+    spectrum = spectrum / spectrum.max(-1, keepdims=True)
+    typical = (spectrum**2).sum(-1, keepdims=True) / spectrum.sum(-1, keepdims=True)
+    shrink = 1 / (1 + sizes[:, :, None] * (spectrum / typical)[:, None])
+    shrunk = shrink * scores[:, None]
+    likelihood = 0.5 * (np.log(shrink) - shrunk * scores[:, None]).sum(-1)
+    weights, log_evidence = _normalise(likelihood + np.log(SIZE_PRIOR))
+    score = shrunk @ basis.mT
+    precision = basis * (weights[:, None] @ shrink) @ basis.mT
+    return Posterior(log_evidence, precision, (score.mT * weights[:, None]) @ score)
+
+
+def _along_factors(scores: Array, whiten: Array, shape: Array, sizes: Array) -> list[Posterior]:
+    """A bias along the factors: exactly, and with a dense part on top."""
+    size = shape.shape[-1]
+    total = np.trace(shape, axis1=1, axis2=2)[:, None, None]
+    found = total > 0
+    shape = np.where(found, shape / np.where(found, total, 1), np.eye(size))
+    members = []
+    for dense_share, prior in ((0.0, 0.9), (0.15, 0.1)):
+        mixed = shape + dense_share / size * np.eye(size)
+        spectrum, rotation = np.linalg.eigh(whiten.mT @ mixed @ whiten)
+        rotated = (scores[:, None] @ rotation)[:, 0]
+        member = _over_sizes(rotated, whiten @ rotation, np.maximum(spectrum, 0), sizes)
+        evidence = np.where(found[:, 0, 0], member.log_evidence + np.log(2 * prior), -np.inf)
+        members.append(member._replace(log_evidence=evidence))
+    return members
+
+
+def _few_coefficients(difference: Array, null: Posterior, sizes: Array) -> Posterior:
+    """A bias in a few coefficients.
+
+    The set grows greedily, and every one-coefficient extension of every set on the way
+    enters the average. Sets that are never visited only lower this kind's evidence.
+    """
+    replicates, size = difference.shape
+    each = np.arange(replicates)
+    steps = min(size // 2, MOST_SPARSE)
+    count_prior = 1 / np.arange(1, steps + 1)
+    count_prior /= count_prior.sum()
+    # A slab near the noise level is a dense bias, so only the larger sizes are used.
+    slab_prior = np.log(SIZE_PRIOR[4::2] / SIZE_PRIOR[4::2].sum())
+    precision = null.precision
+    slabs = sizes[:, None, 4::2] / np.diagonal(precision, axis1=1, axis2=2)[..., None]
+    taken = np.zeros((replicates, size, 1))
+    path = null.log_evidence
+    log_evidence = np.full(replicates, -np.inf)
+    average = moment = np.zeros_like(precision)
+    for step in range(steps):
+        score = precision @ difference[..., None]
+        growth = 1 + slabs * np.diagonal(precision, axis1=1, axis2=2)[..., None].clip(0)
+        drop = slabs / growth
+        gain = 0.5 * (drop * score**2 - np.log(growth)) + slab_prior + taken
+        weights, total = _normalise(gain.reshape(replicates, -1))
+        weights = weights.reshape(gain.shape)
+        path = path + np.log((step + 1) / (size - step))
+
+        # Extension (j, slab) has precision K - drop K e_j e_j' K.
+        first = (weights * drop).sum(-1, keepdims=True)
+        second = (weights * drop**2).sum(-1, keepdims=True)
+        pull = precision @ (first * score)
+        step_moment = (score - pull) @ (score - pull).mT - pull @ pull.mT
+        step_moment += precision @ (second * score**2 * precision)
+        step_evidence = path + total + np.log(count_prior[step])
+        log_evidence = np.logaddexp(log_evidence, step_evidence)
+        share = np.exp(step_evidence - log_evidence)[:, None, None]
+        average = average + share * (precision - precision @ (first * precision) - average)
+        moment = moment + share * (step_moment - moment)
+
+        mass = weights.sum(-1)
+        best = mass.argmax(-1)
+        path = path + total + np.log(mass[each, best])
+        column = precision[each, best]
+        chosen = first[each, best] / mass[each, best, None]
+        precision = precision - (chosen * column)[:, :, None] * column[:, None]
+        taken[each, best] = -np.inf
+    return Posterior(log_evidence, average, moment)
+
+
+def _normalise(log_weights: Array) -> tuple[Array, Array]:
+    """Return the weights along the last axis, and the logarithm of their sum."""
+    top = log_weights.max(-1, keepdims=True)
+    weights = np.exp(log_weights - top)
+    total = weights.sum(-1, keepdims=True)
+    return weights / total, (top + np.log(total))[..., 0]

@@ -1,0 +1,110 @@
+"""How a conclusion depends on the bias that one is willing to allow."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from causalstats.exceptions import OptionError
+from causalstats.fusion.intervals import Bounded
+from causalstats.results import Summary, Table, plots
+from causalstats.results.summary import cell, interval_headers
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sensitivity:
+    """One coefficient's estimate and interval as the bound on its observational bias grows.
+
+    Attributes
+    ----------
+    table : by ``max_bias``, the estimate, conf_low, conf_high, p_value, and the share taken from the observational fit
+    breakdown : the smallest bound at which the interval holds 0; infinite if it never does
+    least_bias : the smallest size of bias that the data do not reject
+    experiment : the experiment's own estimate and limits
+    """
+
+    term: str
+    alpha: float
+    table: pd.DataFrame
+    breakdown: float
+    least_bias: float
+    experiment: tuple[float, float, float]
+
+    @classmethod
+    def of(
+        cls, term: str, at: Callable[[np.ndarray], Bounded], gap: tuple[float, float], bounds: Any, alpha: float
+    ) -> "Sensitivity":
+        """``at`` gives the intervals under some bounds, and ``gap`` the estimated bias with its margin of error."""
+        alone = at(np.array([np.inf]))
+        breakdown = _breakdown(at, alpha, max(float(alone.error[0, 0]), gap[1]))
+        if bounds is None:
+            reach = max(abs(gap[0]) + gap[1], 2 * alone.error[0, 0])
+            bounds = np.linspace(0, 1.25 * (breakdown if reach < breakdown < 5 * reach else reach), 41)
+        try:
+            bounds = np.sort(np.array(bounds, dtype=float, ndmin=1))
+        except (TypeError, ValueError):
+            bounds = np.array([np.nan])
+        if bounds.ndim != 1 or not bounds.size or not (bounds >= 0).all():
+            raise OptionError("max_bias must be one or more numbers, each 0 or more.")
+        found = at(bounds)
+        (low, high), pvalue = found.limits(alpha)[0].T, found.pvalue(np.zeros(1))[0]
+        columns = {"estimate": found.estimate[0], "conf_low": low, "conf_high": high, "p_value": pvalue}
+        table = pd.DataFrame({**columns, "share": found.share[0]}, index=pd.Index(bounds, name="max_bias"))
+        experiment = (float(alone.estimate[0, 0]), *map(float, alone.limits(alpha)[0, 0]))
+        return cls(term, alpha, table, breakdown, max(abs(gap[0]) - gap[1], 0.0), experiment)  # type: ignore[arg-type]
+
+    def summary(self) -> Summary:
+        """About ten rows of the table, and the conclusion in words."""
+        shown = self.table.iloc[:: max(len(self.table) // 10, 1)]
+        headers = ["max bias", "estimate", *interval_headers(self.alpha), "p-value", "share"]
+        if np.isinf(self.breakdown):
+            notes = ["The effect is significant under every bound."]
+        elif self.breakdown:
+            notes = [f"Significance is lost once a bias of {cell(self.breakdown)} is allowed."]
+        else:
+            notes = ["The effect is not significant even if the observational sample has no bias."]
+        if self.least_bias:
+            notes.append(f"The data reject any bound below {cell(self.least_bias)}, so do not rely on those rows.")
+        notes.append(
+            "Each interval holds its level if the estimate that takes the observational sample at face value is biased "
+            "by no more than the bound. 'share' is how far the estimate moves from the experiment's towards that one."
+        )
+        return Summary([Table(list(shown.itertuples()), headers, f"Sensitivity of {self.term} to bias")], notes)
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the estimate and its interval against the bound, and return the matplotlib axes."""
+        ax, table = plots.axes(ax), self.table[np.isfinite(self.table.index)]
+        label = f"{100 - 100 * self.alpha:g}% interval"
+        ax.fill_between(table.index, table["conf_low"], table["conf_high"], color="C0", alpha=0.2, lw=0, label=label)
+        ax.plot(table.index, table["estimate"], color="C0", label="estimate")
+        for limit, legend in zip(self.experiment[1:], ("experiment alone", None), strict=True):
+            ax.axhline(limit, color="C1", linestyle=":", label=legend)
+        ax.axhline(0, color="0.4", linewidth=0.8)
+        if self.least_bias:
+            ax.axvspan(0, self.least_bias, color="0.5", alpha=0.2, lw=0, label="bounds that the data reject")
+        if 0 < self.breakdown <= table.index.max():
+            ax.axvline(self.breakdown, color="C3", linestyle="--", label="significance lost")
+        ax.margins(x=0)
+        ax.set(xlabel="Largest bias allowed", ylabel=plots.text(self.term))
+        ax.legend(frameon=False, fontsize="small", loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
+        return ax
+
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
+
+
+def _breakdown(at: Callable[[np.ndarray], Bounded], alpha: float, unit: float) -> float:
+    """Scan for the first bound that loses significance, then scan ever more finely just below it."""
+    bounds = np.append(0.0, unit * np.geomspace(1e-3, 1e3, 120))
+    for _ in range(4):
+        lost = at(bounds).pvalue(np.zeros(1))[0] >= alpha
+        if not lost.any():
+            return np.inf
+        first = int(lost.argmax())
+        bounds = np.linspace(bounds[max(first - 1, 0)], bounds[first], 30)
+    return float(bounds[-1])
