@@ -33,10 +33,9 @@ _ALONE = (
 
 def from_design(design: Design, cov_type: str, options: Options, interval: Interval) -> FusionResults:
     sources, setting, weight = fit_design(design, cov_type, options)
-    basis, alone = design.basis, []
-    for number, (fit, columns) in enumerate(zip(sources.fits, (slice(None), sources.estimated), strict=True)):
-        params, covariance = basis.to_params(fit.coefficients, columns), basis.to_covariance(fit.covariance, columns)
-        params[np.setdiff1d(basis.kept, basis.kept[columns])] = np.nan
+    alone = []
+    for number, fit in enumerate(sources.fits):
+        params, covariance = sources.in_units(design, number, cov_type)
         alone.append(_alone(design.layout, design.samples, number, params, covariance, cov_type, fit.df, fit.df_resid))
     remarks = [*design.notes(), *sources.notes(design, cov_type)]
     results = _combined(setting, weight, design.samples, alone, interval, remarks)
@@ -113,6 +112,9 @@ def _combined(
             *remarks,
             f"Fewer than {_FEWEST_AVERAGED} slopes are too few to average over; the intervals are the valid ones.",
         ]
+    df = experiment.df
+    if kind == "wald":  # The plain regression's own, where the method is one.
+        df = other.df if options.method == "observational" else float(details.get("df", df))
     found = notes.findings(conflict, options.method, kinds, details.get("intercept"))
     return FusionResults(
         estimator="MatrixWeighted",
@@ -124,7 +126,7 @@ def _combined(
         if options.method == "interventional"
         else basis.to_covariance(weight.covariance[0]),
         cov_type=experiment.cov_type,
-        df=experiment.df,
+        df=df,
         df_resid=experiment.df_resid,
         guarantee=notes.guarantee(options.method, kind),
         method=options.method,

@@ -14,6 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
 
+from causalstats.fusion import algebra
+
 Array = NDArray[np.float64]
 
 MOST_FACTORS = 12
@@ -46,7 +48,7 @@ def factor_shapes(precision: Array, rows: float) -> list[Array]:
     size = precision.shape[-1]
     if size < 3 or rows < size + 10:
         return []
-    scale = np.sqrt(_diagonal(precision))
+    scale = np.sqrt(algebra.diagonal(precision))
     units = scale[:, :, None] * scale[:, None, :]
     partial = precision / units
     inverse_root = np.linalg.cholesky(partial + 1e-10 * np.eye(size))
@@ -101,7 +103,7 @@ def _noise_edge(size: int, df: float) -> float:
 def _edges(precision: Array, df: float, margin: float) -> NDArray[np.bool_]:
     """Mark the diagonal and the partial correlations beyond sampling error."""
     size = precision.shape[-1]
-    scale = np.sqrt(_diagonal(precision))
+    scale = np.sqrt(algebra.diagonal(precision))
     cutoff = min((np.sqrt(2 * np.log(size)) + margin) / np.sqrt(df), 0.9)
     # In a huge sample every entry is significant, and a full graph explains nothing.
     return np.abs(precision) > max(cutoff, 0.05) * scale[:, :, None] * scale[:, None, :]
@@ -120,7 +122,7 @@ def _leading(noise_precision: Array, root: Array, inverse_root: Array, floor: fl
 def _second_moment(split: _Split, root: Array, df: float) -> Array:
     """E[bias bias'] for confounders of equal effect, allowing for the error in U."""
     noise_precision, directions, strengths = split
-    diagonal = _diagonal(noise_precision)
+    diagonal = algebra.diagonal(noise_precision)
     bias = directions / np.sqrt(strengths)[:, None]
     loadings = root @ (root.mT @ bias)
     loaded = _loaded_probability(split, df)
@@ -141,7 +143,7 @@ def _loaded_probability(split: _Split, df: float) -> Array:
     """The probability that each column loads on any factor, by a two-group model."""
     used = np.isfinite(split.strengths)
     squares = split.directions**2 * np.where(used, split.strengths - 1, 0)[:, None]
-    squares = df * squares / _diagonal(split.noise_precision)[..., None]
+    squares = df * squares / algebra.diagonal(split.noise_precision)[..., None]
     slab = 1 + squares.mean(1, keepdims=True)
     log_odds = 0.5 * (squares * (1 - 1 / slab) - np.log(slab)).sum(-1)
     loaded = expit(log_odds)
@@ -149,7 +151,3 @@ def _loaded_probability(split: _Split, df: float) -> Array:
         share = (loaded.sum(-1, keepdims=True) + 1) / (loaded.shape[-1] + 2)
         loaded = expit(log_odds + np.log(share / (1 - share)))
     return loaded
-
-
-def _diagonal(matrices: Array) -> Array:
-    return np.diagonal(matrices, axis1=-2, axis2=-1)

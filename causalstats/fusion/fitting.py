@@ -1,7 +1,6 @@
 """From a design to a weight."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
@@ -37,7 +36,6 @@ def fit_design(
     if options.method == "pooled" and not (design.absent or options.ignore) and options.borrow is None:
         # One regression on all rows. For a Gaussian outcome the weight gives the same estimate.
         pooled = regress(design, cov_type)
-        weight = replace(
-            weight, shift=pooled.coefficients - experiment.coefficients, covariance=pooled.covariance[None]
-        )
+        shift = pooled.coefficients - experiment.coefficients
+        weight = Weight(shift, weight.pull, pooled.covariance[None], weight.bias, {"df": np.array([pooled.df])})
     return sources, setting, weight

@@ -4,6 +4,7 @@ Each class holds, for some contrasts, arrays of one shape, and has ``limits(alph
 inverse to each other.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +16,8 @@ from causalstats.inference.hypothesis import critical_value
 
 _LEAN = 1.35  # The most that the split of alpha leans, in normal scores: 91% on one side.
 _SHARES = np.linspace(0, 1, 101)[:, None, None] ** 2
-_AVERAGE_MARGIN = 0.5
+_AVERAGE_MARGIN = 0.7  # In standard errors of Stein's estimate.
+_HALVINGS = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,11 +56,7 @@ class Leaning:
         guide, trust = self.guide[..., None] * sides, self.trust[..., None]
         levels = alpha * special.ndtr(np.array([_LEAN, -_LEAN]))
         low, high = (np.full(guide.shape, end) for end in -special.stdtrit(self.df, levels))
-        for _ in range(44):
-            middle = (low + high) / 2
-            inside = special.stdtr(self.df, -middle) >= alpha * self._split(middle - guide, trust)
-            low, high = np.where(inside, middle, low), np.where(inside, high, middle)
-        return low * sides
+        return sides * _root(lambda z: special.stdtr(self.df, -z) - alpha * self._split(z - guide, trust), low, high)
 
     def limits(self, alpha: float) -> np.ndarray:
         return self.estimate[..., None] + self.error[..., None] * self.scores(alpha)
@@ -101,7 +99,7 @@ class Bounded:
         shares = _SHARES * np.clip(ratio(shared, own), 0, 1) * np.isfinite(bound)
         errors = error * np.sqrt(np.maximum(1 - ratio(2 * shares * shared - shares**2 * own, variance), 0.0))
         biases = shares * np.where(np.isfinite(bound), bound, 0.0)
-        best = (errors * _folded_quantile(ratio(biases, errors), 0.05, np.inf, 14)).argmin(axis=0)[None]
+        best = (errors * _folded_quantile(ratio(biases, errors), 0.05, np.inf, 4)).argmin(axis=0)[None]
         share, error, bias = (np.take_along_axis(values, best, 0)[0] for values in (shares, errors, biases))
         return cls(estimate + share * times(gain, contrast.difference), error, df, bias, share)
 
@@ -160,11 +158,21 @@ def _standardised(gap: np.ndarray, error: np.ndarray) -> np.ndarray:
         return np.where((gap == 0) & (error == 0), 0.0, gap / error)
 
 
-def _folded_quantile(bias: np.ndarray, alpha: float, df: float, steps: int = 44) -> np.ndarray:
-    """The value that ``|bias + t|`` exceeds with probability alpha, by bisection."""
-    low, high = np.maximum(bias + critical_value(2 * alpha, df), 0.0), bias + critical_value(alpha, df)
-    for _ in range(steps):
-        middle = (low + high) / 2
-        short = special.stdtr(df, bias - middle) + special.stdtr(df, -bias - middle) > alpha
-        low, high = np.where(short, middle, low), np.where(short, high, middle)
-    return high
+def _folded_quantile(bias: np.ndarray, alpha: float, df: float, halvings: int = _HALVINGS) -> np.ndarray:
+    """The value that ``|bias + t|`` exceeds with probability alpha."""
+    low, high = np.maximum(bias - special.stdtrit(df, alpha), 0.0), bias + critical_value(alpha, df)
+    return _root(lambda z: special.stdtr(df, bias - z) + special.stdtr(df, -bias - z) - alpha, low, high, halvings)
+
+
+def _root(
+    excess: Callable[[np.ndarray], np.ndarray], low: np.ndarray, high: np.ndarray, halvings: int = _HALVINGS
+) -> np.ndarray:
+    """Where each of many functions falls through 0: bisection, and then three steps of false position."""
+    above, below = excess(low), excess(high)
+    for step in range(halvings + 3):
+        point = low + (high - low) * (0.5 if step < halvings else np.clip(ratio(above, above - below), 0, 1))
+        value = excess(point)
+        short = value >= 0
+        low, above = np.where(short, point, low), np.where(short, value, above)
+        high, below = np.where(short, high, point), np.where(short, below, value)
+    return point

@@ -94,10 +94,10 @@ def _trials(
 ) -> np.ndarray:
     """For the first treatment, with unit noise and no effect: the error, both limits, and the experiment's own."""
     fits = []
-    for bread, own, mean in zip(breads, rows, (0.0, bias), strict=True):
-        df, draws = own - len(bread), rng.standard_normal((count, len(bread))) @ np.linalg.cholesky(bread).T
+    for bread, total, mean in zip(breads, rows, (np.zeros(1), bias), strict=True):
+        df, draws = total - len(bread), rng.standard_normal((count, len(bread))) @ np.linalg.cholesky(bread).T
         covariance = rng.chisquare(df, (count, 1, 1)) / df * bread
-        fits.append(Estimate(mean + draws, covariance, np.tile(bread, (count, 1, 1)), own))
+        fits.append(Estimate(mean + draws, covariance, np.tile(bread, (count, 1, 1)), total))
     size, estimated, experiment = len(breads[0]), len(breads[1]), fits[0]
     link = np.eye(estimated, size)
     pair = Pair(experiment, fits[1], link, experiment.coefficients @ link.T, np.arange(estimated), np.eye(estimated), 0)

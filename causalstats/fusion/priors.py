@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from causalstats.fusion.algebra import diagonal, outer, times
 from causalstats.fusion.factors import Array
 
 PRIOR = {"none": 0.16, "dense": 0.28, "factor": 0.28, "sparse": 0.28}
@@ -21,6 +22,10 @@ KINDS = tuple(PRIOR)
 SIZES = 2.0 ** np.arange(-2, 15)
 SIZE_PRIOR = np.minimum(SIZES**0.5, (SIZES / 4) ** -0.3 * 2)
 SIZE_PRIOR /= SIZE_PRIOR.sum()
+# One or two coefficients cannot tell a small bias from none, so their prior puts less on
+# small sizes. It is set so that the largest risk is about 1.3 times the experiment's.
+WARY_PRIOR = np.minimum((SIZES / 4) ** 2, (SIZES / 4) ** -0.1)
+WARY_PRIOR /= WARY_PRIOR.sum()
 MOST_SPARSE = 12
 
 
@@ -89,7 +94,7 @@ def _over_sizes(scores: Array, basis: Array, spectrum: Array, sizes: Array) -> P
     shrink = 1 / (1 + sizes[:, :, None] * (spectrum / typical)[:, None])
     shrunk = shrink * scores[:, None]
     likelihood = 0.5 * (np.log(shrink) - shrunk * scores[:, None]).sum(-1)
-    weights, log_evidence = _normalise(likelihood + np.log(SIZE_PRIOR))
+    weights, log_evidence = _normalise(likelihood + np.log(SIZE_PRIOR if scores.shape[1] > 2 else WARY_PRIOR))
     score = shrunk @ basis.mT
     precision = basis * (weights[:, None] @ shrink) @ basis.mT
     return Posterior(log_evidence, precision, (score.mT * weights[:, None]) @ score)
@@ -126,40 +131,40 @@ def _few_coefficients(difference: Array, null: Posterior, sizes: Array) -> Poste
     # A slab near the noise level is a dense bias, so only the larger sizes are used.
     slab_prior = np.log(SIZE_PRIOR[4::2] / SIZE_PRIOR[4::2].sum())
     precision = null.precision
-    slabs = sizes[:, None, 4::2] / np.diagonal(precision, axis1=1, axis2=2)[..., None]
+    slabs = sizes[:, None, 4::2] / diagonal(precision)[..., None]
     taken = np.zeros((replicates, size, 1))
     path = null.log_evidence
-    log_evidence = np.full(replicates, -np.inf)
-    average = moment = np.zeros_like(precision)
+    precisions, totals = np.empty((replicates, steps, size, size)), np.empty((replicates, steps))
+    scores, first, second = np.empty((3, replicates, steps, size))
     for step in range(steps):
+        # Extension (j, slab) has precision K - drop K e_j e_j' K.
         score = precision @ difference[..., None]
-        growth = 1 + slabs * np.diagonal(precision, axis1=1, axis2=2)[..., None].clip(0)
+        growth = 1 + slabs * np.maximum(diagonal(precision), 0.0)[..., None]
         drop = slabs / growth
         gain = 0.5 * (drop * score**2 - np.log(growth)) + slab_prior + taken
         weights, total = _normalise(gain.reshape(replicates, -1))
         weights = weights.reshape(gain.shape)
-        path = path + np.log((step + 1) / (size - step))
-
-        # Extension (j, slab) has precision K - drop K e_j e_j' K.
-        first = (weights * drop).sum(-1, keepdims=True)
-        second = (weights * drop**2).sum(-1, keepdims=True)
-        pull = precision @ (first * score)
-        step_moment = (score - pull) @ (score - pull).mT - pull @ pull.mT
-        step_moment += precision @ (second * score**2 * precision)
-        step_evidence = path + total + np.log(count_prior[step])
-        log_evidence = np.logaddexp(log_evidence, step_evidence)
-        share = np.exp(step_evidence - log_evidence)[:, None, None]
-        average = average + share * (precision - precision @ (first * precision) - average)
-        moment = moment + share * (step_moment - moment)
+        path = path + total + np.log((step + 1) / (size - step))
+        precisions[:, step], scores[:, step], totals[:, step] = precision, score[..., 0], path
+        first[:, step], second[:, step] = np.vecdot(weights, drop), np.vecdot(weights * drop, drop)
 
         mass = weights.sum(-1)
         best = mass.argmax(-1)
-        path = path + total + np.log(mass[each, best])
-        column = precision[each, best]
-        chosen = first[each, best] / mass[each, best, None]
-        precision = precision - (chosen * column)[:, :, None] * column[:, None]
+        share, column = mass[each, best], precision[each, best]
+        path = path + np.log(share)
+        precision = precision - (first[each, step, best] / share)[:, None, None] * outer(column)
         taken[each, best] = -np.inf
-    return Posterior(log_evidence, average, moment)
+
+    weights, log_evidence = _normalise(totals + np.log(count_prior))
+    weights, stacked = weights[..., None], precisions.reshape(replicates, -1, size)
+
+    def sandwich(middle: Array) -> Array:
+        return stacked.mT @ ((weights * middle).reshape(replicates, -1, 1) * stacked)
+
+    pull = times(precisions, first * scores)
+    moment = (weights * (scores - pull)).mT @ (scores - pull) - (weights * pull).mT @ pull
+    average = np.einsum("rs,rsij->rij", weights[..., 0], precisions) - sandwich(first)
+    return Posterior(log_evidence, average, moment + sandwich(second * scores**2))
 
 
 def _normalise(log_weights: Array) -> tuple[Array, Array]:

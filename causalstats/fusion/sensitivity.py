@@ -21,6 +21,7 @@ class Sensitivity:
     ----------
     table : by ``max_bias``, the estimate, conf_low, conf_high, p_value, and the share taken from the observational fit
     breakdown : the smallest bound at which the interval holds 0; infinite if it never does
+    regained : the next larger bound at which it leaves 0 out again, as the experiment takes over; infinite if none
     least_bias : the smallest size of bias that the data do not reject
     experiment : the experiment's own estimate and limits
     """
@@ -29,6 +30,7 @@ class Sensitivity:
     alpha: float
     table: pd.DataFrame
     breakdown: float
+    regained: float
     least_bias: float
     experiment: tuple[float, float, float]
 
@@ -38,7 +40,10 @@ class Sensitivity:
     ) -> "Sensitivity":
         """``at`` gives the intervals under some bounds, and ``gap`` the estimated bias with its margin of error."""
         alone = at(np.array([np.inf]))
-        breakdown = _breakdown(at, alpha, max(float(alone.error[0, 0]), gap[1]))
+        unit = max(float(alone.error[0, 0]), gap[1])
+        breakdown = regained = _first(lambda bounds: at(bounds).pvalue(np.zeros(1))[0] >= alpha, 0.0, unit)
+        if np.isfinite(breakdown):
+            regained = _first(lambda bounds: at(bounds).pvalue(np.zeros(1))[0] < alpha, breakdown, unit)
         if bounds is None:
             reach = max(abs(gap[0]) + gap[1], 2 * alone.error[0, 0])
             bounds = np.linspace(0, 1.25 * (breakdown if reach < breakdown < 5 * reach else reach), 41)
@@ -53,7 +58,7 @@ class Sensitivity:
         columns = {"estimate": found.estimate[0], "conf_low": low, "conf_high": high, "p_value": pvalue}
         table = pd.DataFrame({**columns, "share": found.share[0]}, index=pd.Index(bounds, name="max_bias"))
         experiment = (float(alone.estimate[0, 0]), *map(float, alone.limits(alpha)[0, 0]))
-        return cls(term, alpha, table, breakdown, max(abs(gap[0]) - gap[1], 0.0), experiment)  # type: ignore[arg-type]
+        return cls(term, alpha, table, breakdown, regained, max(abs(gap[0]) - gap[1], 0.0), experiment)  # type: ignore[arg-type]
 
     def summary(self) -> Summary:
         """About ten rows of the table, and the conclusion in words."""
@@ -64,7 +69,9 @@ class Sensitivity:
         elif self.breakdown:
             notes = [f"Significance is lost once a bias of {cell(self.breakdown)} is allowed."]
         else:
-            notes = ["The effect is not significant even if the observational sample has no bias."]
+            notes = ["The effect is not significant if the observational sample is taken to have no bias."]
+        if np.isfinite(self.regained):
+            notes[0] += f" It is significant from a bound of {cell(self.regained)} on, where the experiment dominates."
         if self.least_bias:
             notes.append(f"The data reject any bound below {cell(self.least_bias)}, so do not rely on those rows.")
         notes.append(
@@ -98,13 +105,13 @@ class Sensitivity:
         return self.summary().as_html()
 
 
-def _breakdown(at: Callable[[np.ndarray], Bounded], alpha: float, unit: float) -> float:
-    """Scan for the first bound that loses significance, then scan ever more finely just below it."""
-    bounds = np.append(0.0, unit * np.geomspace(1e-3, 1e3, 120))
+def _first(holds: Callable[[np.ndarray], np.ndarray], start: float, unit: float) -> float:
+    """Scan for the first bound at which a condition holds, then scan ever more finely just below it."""
+    bounds = start + np.append(0.0, unit * np.geomspace(1e-3, 1e3, 120))
     for _ in range(4):
-        lost = at(bounds).pvalue(np.zeros(1))[0] >= alpha
-        if not lost.any():
+        found = holds(bounds)
+        if not found.any():
             return np.inf
-        first = int(lost.argmax())
+        first = int(found.argmax())
         bounds = np.linspace(bounds[max(first - 1, 0)], bounds[first], 30)
     return float(bounds[-1])

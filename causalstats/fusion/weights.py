@@ -86,7 +86,7 @@ class Weight:
     pull : (k, k) I - W
     covariance : (k, k)
     bias : (q,) in the coordinates of the difference
-    details : what only some methods have: "penalty", "path", "kinds" and "intercept"
+    details : what only some methods have: "penalty", "path", "kinds", "intercept" and "df"
     """
 
     shift: np.ndarray

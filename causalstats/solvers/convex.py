@@ -33,7 +33,7 @@ def solve_penalised(
         "lower": lower[floored],
         "upper": upper[capped],
     }
-    shape = (size, tuple(floored), tuple(capped), lasso)
+    shape = (size, tuple(floored.tolist()), tuple(capped.tolist()), lasso)
     with LOCK:
         problem = _reusable(*shape) if size <= _REUSED_SIZE else _program(*shape)
         for name, parameter in problem.param_dict.items():
