@@ -81,9 +81,8 @@ def assess(
     with np.errstate(all="ignore"):
         risk = pooled(problem.risks(fit.params, measured), measured)
         test = invariance_test(problem.family, [problem.outputs(fit.params, rows) for rows in tested], tested)
-        validation = np.nan if problem.validation is None else problem.validation_score(fit.params)
-    constant = pooled([problem.risk(np.tile(problem.constant, (len(rows), 1)), rows) for rows in measured], measured)
-    gain = 1 - risk / max(constant, 1e-12)
+        validation = np.nan if problem.validation is None else problem.validation_score(fit.params)[0]
+    gain = 1 - risk / max(problem.constant_risk(measured), 1e-12)
     excess = (test.statistic - special.chdtri(test.df, LEVEL)) / sum(map(len, tested)) if test.df else 0.0
     status = fit.status
     if not np.isfinite(risk):

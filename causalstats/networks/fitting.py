@@ -22,6 +22,9 @@ from causalstats.networks.tuning import Choice, tune
 from causalstats.predictors import MLP, Parameters, Predictor
 from causalstats.solvers.locks import LOCK
 
+_POOR_TRANSFER = 1.25
+_CLEAR_VIOLATION = 0.2
+
 
 def fit_network(
     design: Design,
@@ -149,19 +152,25 @@ def _notes(choice: Choice, estimator: str, problem: Problem) -> list[str]:
     if not choice.converged:
         notes.append("Training did not converge: the fit was still improving at its last step. Raise steps=.")
         warnings.warn(notes[-1], RuntimeWarning, stacklevel=4)
+    doubts = []
     if chosen.rejected:
-        notes.append(
-            f"The held-out rows reject invariance (p = {chosen.test.pvalue:.2g}): the predictor errs differently in "
-            "different environments, and may do worse in a new one."
-        )
-        if estimator != "ERM" and chosen.violation and problem.validation is None and not problem.options.weights:
+        doubts.append(f"the held-out rows reject invariance (p = {chosen.test.pvalue:.2g})")
+    elif chosen.violation > _CLEAR_VIOLATION:
+        doubts.append("the training and held-out rows together reject invariance")
+    if chosen.transfer > _POOR_TRANSFER:
+        doubts.append(f"its risk is {chosen.transfer:.1f} times as high in environments left out of training")
+    if doubts:
+        notes.append(f"The predictor may do worse in a new environment: {', and '.join(doubts)}.")
+        tuned = estimator != "ERM" and problem.validation is None and not problem.options.weights
+        if tuned and (chosen.violation or chosen.transfer > _POOR_TRANSFER):
             warnings.warn(notes[-1], IdentificationWarning, stacklevel=4)
     if chosen.test.reason:
         notes.append(f"The invariance test is not available: {chosen.test.reason}.")
     if problem.held_out:
+        units = "rows" if problem.held_out[0].clusters is None else "clusters"
         notes.append(
-            f"{problem.options.holdout:.0%} of each environment's {'rows' if problem.held_out[0].clusters is None else 'clusters'} "
-            "were held out from training. They also guided tuning, so their risk and the test are slightly optimistic."
+            f"{problem.options.holdout:.0%} of each environment's {units} were held out from training. They also "
+            "guided tuning, so their risk and the test are slightly optimistic."
         )
     else:
         notes.append("No rows were held out, so importance is measured on the training rows.")

@@ -65,7 +65,7 @@ def penalised_path(problem: Problem, penalty: Penalty, erm: Candidate) -> list[C
         problem.bar.set_postfix_str(f"penalty {weight:g}", refresh=False)
         weighted = replace(penalty, weight=weight)
         if rank:  # So few parameters cannot overfit.
-            fit = train(own, start, weighted, Patience(wait=20), stop_early=problem.validation is not None)
+            fit = train(own, start, weighted, Patience(wait=20), stop_early=False)
         else:
             fit = train(own, start if warm else problem.start, weighted)
         start = fit.params

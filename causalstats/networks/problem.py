@@ -65,21 +65,28 @@ class Problem:
     def risks(self, params: Parameters, environments: Environments) -> np.ndarray:
         return np.array([self.risk(self.outputs(params, rows), rows) for rows in environments], dtype=float)
 
-    def accuracy(self, eta: np.ndarray, rows: Rows, balanced: bool = False) -> float:
-        """The share of rows whose likeliest class is right, or the mean of that share over the classes."""
-        right = np.column_stack([np.zeros(len(eta)), eta]).argmax(axis=1) == rows.endog
-        weights, classes = rows.weights_at(), rows.endog.astype(int)
-        return float(
-            np.average(right, weights=weights / np.bincount(classes, weights)[classes] if balanced else weights)
-        )
+    def constant_risk(self, environments: Environments) -> float:
+        """The pooled risk of the best constant on the training rows."""
+        return pooled([self.risk(np.tile(self.constant, (len(rows), 1)), rows) for rows in environments], environments)
 
-    def validation_score(self, params: Parameters) -> float:
-        """The user's criterion on the validation rows, signed so that lower is better."""
-        assert self.validation is not None
-        eta, criterion = self.outputs(params, self.validation), self.options.criterion
-        if criterion == "risk":
-            return float(self.risk(eta, self.validation))
-        return -self.accuracy(eta, self.validation, balanced=criterion == "balanced_accuracy")
+    def accuracy(self, eta: np.ndarray, rows: Rows) -> float:
+        """The share of rows whose likeliest class is right."""
+        return float(np.average(_is_right(eta, rows), weights=rows.weights_at()))
+
+    def validation_score(self, params: Parameters) -> tuple[float, float]:
+        """The user's criterion on the validation rows, signed so that lower is better, and its standard error."""
+        rows, criterion = self.validation, self.options.criterion
+        assert rows is not None
+        eta, shares = self.outputs(params, rows), np.ones(len(rows))
+        values = self.family.loss(eta, rows.endog) / self.baseline if criterion == "risk" else -_is_right(eta, rows)
+        if criterion == "balanced_accuracy":
+            shares /= np.bincount(rows.endog.astype(int))[rows.endog.astype(int)]
+        score = np.average(values, weights=shares)
+        return float(score), float(np.linalg.norm(shares * (values - score)) / shares.sum())
+
+
+def _is_right(eta: np.ndarray, rows: Rows) -> np.ndarray:
+    return (np.column_stack([np.zeros(len(eta)), eta]).argmax(axis=1) == rows.endog).astype(float)
 
 
 def forward(predictor: Predictor, params: Parameters, inputs: np.ndarray) -> Any:

@@ -12,7 +12,7 @@ import numpy as np
 from causalstats.data import Rows
 from causalstats.networks.candidates import Candidate, assess
 from causalstats.networks.preparation import Environments, subsample
-from causalstats.networks.problem import Problem
+from causalstats.networks.problem import Problem, pooled
 from causalstats.networks.proposals import Terms, propose
 from causalstats.networks.training import Patience, train
 
@@ -34,9 +34,7 @@ def search(problem: Problem, term_of: np.ndarray, classes: int) -> tuple[list[Ca
     """
     every = frozenset(term_of[term_of >= 0].tolist())
     fixed = every.intersection(term_of[problem.exogenous].tolist())
-    # An unpenalised fit cannot aim at the test, so its training rows may add to the test's power.
-    both = zip(subsample(problem.held_out, _TESTED_ROWS), subsample(problem.training, _TESTED_ROWS), strict=True)
-    tested = subsample([Rows.stack(pair) for pair in both], _TESTED_ROWS)
+    tested = tested_rows(problem)
     small = replace(
         problem,
         training=subsample(problem.training, max(_TRAINING_ROWS, 150 * len(term_of))),
@@ -53,13 +51,38 @@ def search(problem: Problem, term_of: np.ndarray, classes: int) -> tuple[list[Ca
                 return terms
         return leader
 
+    def descend(leader: Terms) -> Terms:
+        previous = None
+        while leader != previous:
+            previous = leader
+            for term in sorted(every - (leader if screened[leader].sound else fixed)):
+                leader = better(leader, leader ^ {term}, _MARGIN)
+        return leader
+
     sets = [*propose(tested, classes, term_of, fixed), every]
-    leader, previous = reduce(better, sets, sets[0]), None
-    while leader != previous:
-        previous = leader
-        for term in sorted(every - (leader if screened[leader].sound else fixed)):
-            leader = better(leader, leader ^ {term}, _MARGIN)
+    leader = descend(reduce(better, sets, sets[0]))
+    if not screened[leader].sound:
+        leader = descend(reduce(better, [every - {term} for term in sorted(every - fixed)], leader))
+    if idle := _idle_terms(small, screened[leader], term_of, leader - fixed):
+        leader = better(leader, leader - idle, -_MARGIN)
     return list(screened.values()), screened[leader]
+
+
+def tested_rows(problem: Problem) -> Environments:
+    """An unpenalised fit cannot aim at the invariance test, so its training rows may add to the test's power."""
+    both = zip(subsample(problem.held_out, _TESTED_ROWS), subsample(problem.training, _TESTED_ROWS), strict=True)
+    return subsample([Rows.stack(pair) for pair in both], _TESTED_ROWS)
+
+
+def _idle_terms(problem: Problem, candidate: Candidate, term_of: np.ndarray, terms: Terms) -> Terms:
+    """The terms that the network does as well without."""
+
+    def risk_without(term: int) -> float:
+        kept = candidate.used & (term_of != term)
+        rest = [replace(rows, exog=rows.exog * kept) for rows in problem.held_out]
+        return pooled(problem.risks(candidate.fit.params, rest), rest)
+
+    return frozenset(term for term in terms if risk_without(term) < (1 + _MARGIN / 2) * candidate.risk)
 
 
 def _screen(problem: Problem, used: np.ndarray, tested: Environments, to_beat: float) -> Candidate:

@@ -1,6 +1,6 @@
 """One training run: the solver, its checkpoints, and the verdict on how it ended."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,7 +18,9 @@ from causalstats.solvers.stochastic import adam
 
 _FULL_BATCH_WORK = 100_000_000  # Rows times parameters, past which a full-batch step is too slow.
 _BATCH_SIZE = 256
+_STOCHASTIC_STEPS = 3000
 _MONITORED_ROWS = 10_000
+_SLACK = 0.003  # Among checkpoints that the held-out rows cannot tell apart, the later one has the lower objective.
 _STILL_FALLING = 0.05  # The share of all progress that the second half of a converged run may make.
 
 
@@ -33,12 +35,23 @@ class Patience:
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """The parameters at the chosen ``step``. ``status`` is "converged", "not converged" or "diverged"."""
+    """The parameters at the chosen ``step``. ``status`` is "converged", "not converged" or "diverged".
+
+    ``records`` holds the validation score, the parameters and the step wherever that score reached a new low.
+    """
 
     params: Parameters
     step: int
     status: str
     history: list[dict[str, float]]
+    records: Sequence[tuple[float, Parameters, int]] = ()
+
+    def earliest(self, good_enough: float) -> "Fit":
+        """The same run, stopped at the first checkpoint with such a validation score."""
+        stops = (
+            replace(self, params=params, step=step) for score, params, step in self.records if score <= good_enough
+        )
+        return next(stops, self)
 
 
 def train(
@@ -51,20 +64,20 @@ def train(
     """Minimise the objective from ``start``, and keep the checkpoint with the best watched value.
 
     That value is the validation criterion if there is one, and else the objective on the held-out rows. With neither,
-    or without ``stop_early``, it is the training objective. ``patience`` asks for full-batch steps.
+    or without ``stop_early``, the last checkpoint is kept. ``patience`` asks for full-batch steps.
     """
     options, size = problem.options, None if patience else batch_size(problem)
-    patience = patience or Patience(options.steps or (3000 if size else 1000))
+    patience = patience or Patience(options.steps or (_STOCHASTIC_STEPS if size else Patience.steps))
     unpack, point = _unpacker(start), _pack(start.values())
     function = _function(problem, penalty, unpack, size)
     iterates = adam(function, point, patience.steps, options.learning_rate) if size else lbfgs(function, point)
     held_out = subsample(problem.held_out, _MONITORED_ROWS)
     watch = _watcher(problem, penalty, held_out) if stop_early else None
+    validated = stop_early and problem.validation is not None
     tolerance = patience.tolerance if watch else 1e-6
-    # Among checkpoints that the held-out rows cannot tell apart, the later one has the lower objective.
-    slack = 0.003 if problem.validation is None else 0.0
+    slack = 0.0 if validated else _SLACK
 
-    history, watched = [], {}
+    history, watched, records = [], {}, []
     best, lowest, mark, marked_at = (start, 0), np.inf, np.inf, 0
     with np.errstate(all="ignore"):  # An overflow shortens the step, or is reported as divergence.
         for step, point, value in _checkpoints(iterates, patience.steps, bool(size), problem):
@@ -75,11 +88,12 @@ def train(
                 return Fit(*best, "diverged", history)
             if step and (not watch or current < lowest + slack * abs(current)):
                 best, lowest = (params, step), min(lowest, current)
+                records += [(current, *best)] if validated else []
             if step and current < mark - tolerance * abs(current) - 1e-7:
                 mark, marked_at = current, step
             if not size and step - marked_at >= patience.wait:
                 break
-    return Fit(*best, _status(watched, history, patience.steps, bool(size and not watch)), history)
+    return Fit(*best, _status(watched, history, patience.steps, bool(size and not watch)), history, records)
 
 
 def batch_size(problem: Problem) -> int | None:
@@ -137,7 +151,15 @@ def _draw(rows: Rows, size: int, dropout: float, rng: np.random.Generator) -> Ro
 
 def _watcher(problem: Problem, penalty: Penalty | None, held_out: Environments) -> Callable[[Parameters], float] | None:
     if problem.validation is not None:
-        return problem.validation_score
+        known = held_out or subsample(problem.training, _MONITORED_ROWS)
+        constant = problem.constant_risk(known)
+
+        def validation_score(params: Parameters) -> float:
+            # An untrained network can score well by chance, as when it always names the commonest validation class.
+            trained = pooled(problem.risks(params, known), known) < constant
+            return problem.validation_score(params)[0] if trained else np.inf
+
+        return validation_score
     if not held_out:
         return None
     batch = held_out if penalty else [Rows.stack(held_out)]
@@ -184,11 +206,14 @@ def _status(watched: dict[int, float], history: list[dict[str, float]], steps: i
     """A run that used all its steps has converged only if its second half added little."""
     if steps not in watched:
         return "converged"
-    halfway = np.nanmin([value for step, value in watched.items() if step <= steps / 2])
-    lowest = np.nanmin(list(watched.values()))
-    if lowest == watched[0] and history[-1]["objective"] > 2 * abs(history[0]["objective"]):
+    if history[-1]["objective"] > 2 * abs(history[0]["objective"]) and not min(watched.values()) < watched[0]:
         return "diverged"
-    if noisy:
-        lowest = min(halfway, np.mean([value for step, value in watched.items() if step > steps / 2]))
-    scale = max(watched[0] - lowest, min(abs(lowest), 0.2))
-    return "converged" if halfway - lowest <= _STILL_FALLING * scale else "not converged"
+    first, second = (
+        [value for step, value in watched.items() if (step > steps / 2) == late and np.isfinite(value)]
+        for late in (False, True)
+    )
+    if not first or not second:
+        return "not converged"
+    lowest = min(*first, np.mean(second) if noisy else min(second))
+    scale = max(first[0] - lowest, min(abs(lowest), 0.2))
+    return "converged" if min(first) - lowest <= _STILL_FALLING * scale else "not converged"

@@ -9,7 +9,7 @@ from causalstats.networks.candidates import Candidate, assess
 from causalstats.networks.path import components, penalised_path, penalty_of
 from causalstats.networks.preparation import NARROW
 from causalstats.networks.problem import Problem
-from causalstats.networks.search import search
+from causalstats.networks.search import search, tested_rows
 from causalstats.networks.training import train
 
 _SERIOUS = 0.5  # A best set of inputs with a larger violation has to compete with the penalised fits.
@@ -43,26 +43,28 @@ def tune(problem: Problem, estimator: str, term_of: np.ndarray, classes: int) ->
     screened, finalists = [], []
     if estimator == "CoCo" and _searches(problem, used):
         screened, winner = search(problem, term_of, classes)
-        if winner.usable:
-            finalists.append(refit := _refit(problem, winner))
-            if refit.usable and problem.validation is None and winner.violation < _SERIOUS:
-                return Choice([*screened, refit], refit, _search_reason(len(screened)))
+        finalists = [refit for refit in [_refit(problem, winner)] if refit.usable]
+    by_search = Choice([*screened, *finalists], finalists[0], _search_reason(len(screened))) if finalists else None
+    untuned = not options.weights and problem.validation is None
+    if by_search and untuned and by_search.chosen.violation < _SERIOUS:
+        return by_search
 
     erm = assess(problem, train(problem, problem.start), "ERM", used)
+    # A penalty has nothing to act on where ERM's residuals already look alike in all environments.
+    needless = estimator == "ERM" or (untuned and not erm.rejected)
+    if by_search and needless:
+        return replace(by_search, candidates=[*by_search.candidates, erm])
     finalists += [erm] if not options.weights or 0 in options.weights else []
-    untuned = not options.weights and problem.validation is None
-    needless = estimator == "ERM" or (untuned and not screened and not erm.rejected)
     path = [] if needless else penalised_path(problem, penalty, erm)
     finalists += path
     usable = [candidate for candidate in finalists if candidate.usable]
     if not usable:
         raise ConvergenceError(_failure(finalists))
 
-    if estimator == "ERM" or len(options.weights) == 1:
+    if problem.validation is not None:
+        finalists, chosen, reason = _choose_on_validation(problem, finalists)
+    elif estimator == "ERM" or len(options.weights) == 1:
         chosen, reason = usable[0], "There was one candidate, so nothing was tuned but the step to stop at."
-    elif problem.validation is not None:
-        chosen = min(usable, key=lambda candidate: candidate.validation)
-        reason = f"This candidate and step have the best {options.criterion.replace('_', ' ')} on the validation rows."
     elif needless:
         chosen, reason = erm, "No penalty was applied, because the held-out rows do not reject the invariance of ERM."
     else:
@@ -89,16 +91,34 @@ def _searches(problem: Problem, used: np.ndarray) -> bool:
 
 def _refit(problem: Problem, winner: Candidate) -> Candidate:
     restricted = problem.with_inputs(lambda inputs: inputs * winner.used)
-    refit = assess(restricted, train(restricted, winner.fit.params), "refit", winner.used)
-    return replace(refit, transfer=winner.transfer)
+    fit = train(restricted, winner.fit.params if winner.usable else problem.start)
+    violation = assess(restricted, fit, "refit", winner.used, tested=tested_rows(restricted)).violation
+    return replace(assess(restricted, fit, "refit", winner.used), violation=violation, transfer=winner.transfer)
 
 
 def _search_reason(count: int) -> str:
     return (
-        f"Of {count} sets of inputs, this one has the lowest held-out risk after charges for failing the invariance "
-        "test and for failing in environments left out of training. The network is the ERM fit on it, a root of CoCo's objective "
-        "if the set is invariant. A spurious input that acts alike in all training environments cannot be detected."
+        f"Of {count} sets of inputs, this one predicts the held-out rows best, after charges for failing the "
+        "invariance test and for failing in environments left out of training. The network is the ERM fit on it, a "
+        "root of CoCo's objective if the set is invariant. A spurious input that acts alike in all training "
+        "environments cannot be detected."
     )
+
+
+def _choose_on_validation(problem: Problem, finalists: list[Candidate]) -> tuple[list[Candidate], Candidate, str]:
+    """The one-standard-error rule. The best score in one environment is often luck that the next does not repeat."""
+    usable = [candidate for candidate in finalists if candidate.usable]
+    good_enough = sum(problem.validation_score(min(usable, key=lambda own: own.validation).fit.params))
+    tied = [candidate for candidate in usable if candidate.validation <= good_enough]
+    chosen = safest = max(tied, key=lambda own: np.inf if own.stage == "refit" else own.penalty)
+    what = "this one uses only an invariant set of inputs"
+    if safest.stage != "refit":
+        what = "this one has the heaviest penalty and the fewest steps"
+        chosen = assess(problem, safest.fit.earliest(good_enough), safest.stage, safest.used, safest.penalty)
+        chosen = chosen if chosen.usable else safest
+    criterion = problem.options.criterion.replace("_", " ")
+    reason = f"Of the fits within one standard error of the best {criterion} on the validation rows, {what}."
+    return [chosen if own is safest else own for own in finalists], chosen, reason
 
 
 def _choose_on_path(usable: list[Candidate], path: list[Candidate], erm: Candidate) -> tuple[Candidate, str]:
