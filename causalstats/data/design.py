@@ -89,6 +89,17 @@ class Design:
         counts = np.bincount(rows.sample, minlength=len(self.samples))
         return replace(self, samples=replace(self.samples, counts=counts), parts=(rows,))
 
+    def without(self, sample: int) -> "Design":
+        """The same problem with one sample fewer. The others' summaries are kept, not computed again."""
+        rows, others = self.rows.take(self.rows.sample != sample), np.arange(len(self.samples)) != sample
+        labels = self.samples.labels[:sample] + self.samples.labels[sample + 1 :]
+        samples = replace(
+            self.samples, labels=labels, counts=self.samples.counts[others], dropped=self.samples.dropped[others]
+        )
+        design = replace(self, samples=samples, parts=(replace(rows, sample=rows.sample - (rows.sample > sample)),))
+        vars(design)["moments"] = Moments(*(values[others] for values in vars(self.moments).values()))
+        return design
+
     @cached_property
     def moments(self) -> Moments:
         samples, width = len(self.samples), len(self.layout.names) * self.layout.outputs

@@ -1,6 +1,6 @@
 """Sums of the rows' scores and of their outer products, from which every robust covariance and test is made."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -23,6 +23,7 @@ class Point:
     leverage : (outputs * k, outputs * k) the inverse Hessian, to inflate each residual as HC3 does
     sample_weights : (samples,) multiplies the rows' weights; a sample with 0 is not read
     curvature : whether to sum the loss and its Hessian too
+    influence : from a sample's number, columns and residuals, the rows' scores, if they are not the usual ones
     """
 
     columns: np.ndarray
@@ -30,6 +31,7 @@ class Point:
     leverage: np.ndarray | None = None
     sample_weights: np.ndarray | None = None
     curvature: bool = False
+    influence: Callable[[int, np.ndarray, np.ndarray], np.ndarray] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,7 +124,10 @@ def _sum_scores(rows: Rows, basis: Basis, family: Family, samples: int, point: P
             hessian[sample] += weighted_gram(exog, weighted)
         if point.leverage is not None:
             residual = _inflate(residual, exog, weighted, point.leverage)
-        scores = ((residual * weights[:, None])[:, :, None] * exog[:, None, :]).reshape(len(exog), size)
+        if point.influence is None:
+            scores = ((residual * weights[:, None])[:, :, None] * exog[:, None, :]).reshape(len(exog), size)
+        else:
+            scores = point.influence(sample, exog, residual) * weights[:, None]
         total[sample] += np.ones(len(scores)) @ scores
         if clustered and rows.clusters is not None:
             distinct, sums = group_sums(rows.clusters[index], scores)

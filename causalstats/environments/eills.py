@@ -1,0 +1,62 @@
+"""Environment invariant linear least squares (Fan, Fang, Gu and Zhang, 2024)."""
+
+import numpy as np
+
+from causalstats.environments.screening import Screen
+from causalstats.environments.subsets import Subsets, solve_within
+from causalstats.environments.task import Estimate, Task
+from causalstats.exceptions import choose, non_negative
+from causalstats.inference.regression import small_sample
+from causalstats.inference.scores import Point, scores_at
+
+
+def eills(task: Task, gamma: float = 20.0, standardize: bool = True) -> Estimate:
+    """Minimise, over sets S, the mean over environments of ``R(a) + gamma || (G a - z)_S ||^2``."""
+    gamma, design, subsets = non_negative("gamma", gamma), task.design, Subsets.of(task)
+    totals = design.moments.weight
+    shares = np.divide(1, totals, out=np.zeros(len(totals)), where=totals > 0)
+    means = design.grams * shares[:, None, None]
+    metric = np.ones(task.width) if choose("standardize", standardize, (True, False)) else design.basis.scale[:-1] ** 2
+    support, coefficients = _search(subsets, Screen(task, means[None], design.samples.counts, shares), gamma * metric)
+    columns = task.columns(support)
+    grams = means[:, columns[:, None], columns]
+    weighting = np.eye(len(columns)) + grams * (gamma * metric[columns])
+    transforms = np.linalg.solve(np.sum(weighting @ grams, axis=0), weighting * shares[:, None, None])
+    if task.cov_type == "nonrobust":
+        residuals = design.roots[:, :, -1] - design.roots[:, :, columns] @ coefficients
+        noise = np.sum(residuals**2, axis=1) / np.maximum(design.samples.counts, 1) * totals
+        covariance, df = np.sum(transforms @ (noise[:, None, None] * grams) @ transforms.mT, axis=0), np.inf
+    else:
+        (scores,) = scores_at(design, [Point(columns, coefficients[None])], task.cov_type == "cluster")
+        kind = "HC1" if task.cov_type == "HC3" else task.cov_type
+        correction, df = small_sample(scores, kind, design.nobs, len(columns))
+        covariance = correction * scores.variance(transforms)
+    guarantee = (
+        "Intervals are for the effects of the kept columns, if those include the causes and no spurious column, and "
+        f"assume {task.noise_assumed('noise that is constant within each environment')}. They leave out the "
+        "uncertainty of choosing the columns, which results.bootstrap() includes."
+    )
+    settings = {"gamma": gamma, **subsets.settings}
+    return Estimate(columns, coefficients[None], covariance, df, guarantee, subsets.notes, settings=settings)
+
+
+def _search(subsets: Subsets, screen: Screen, weights: np.ndarray) -> tuple[tuple[int, ...], np.ndarray]:
+    """Sets are tried in the order of their risk, which bounds the objective from below."""
+    at = np.append(subsets.columns, -1)
+    means = screen.grams[0][:, at[:, None], at]
+    # What each column's condition adds to the objective's quadratic form, if the column is in the set.
+    rows = means[:, :-1].transpose(1, 0, 2)
+    conditions = (weights[subsets.columns, None, None] * (rows.mT @ rows)).reshape(len(rows), -1)
+    bounds = screen.sums_of_squares(np.array(subsets.window, dtype=int), np.zeros(len(screen.terms), bool))[0, :, 0]
+    least, best, solution = np.inf, 0, np.zeros(0)
+    for numbers in subsets.chunks(np.argsort(bounds, kind="stable")):
+        if bounds[numbers[0]] > least + 1e-6:
+            break
+        masks = subsets.masks(numbers)
+        forms = (masks @ conditions).reshape(len(masks), len(at), len(at)) + means.sum(axis=0)
+        coefficients = solve_within(forms, masks)
+        # The last term decides only exact ties, as in a perfect fit, and for the smaller set.
+        values = forms[:, -1, -1] - np.sum(coefficients * forms[:, :-1, -1], axis=1) + 1e-12 * masks.sum(axis=1)
+        if values[row := values.argmin()] < least:
+            least, best, solution = values[row], int(numbers[row]), coefficients[row, masks[row]]
+    return subsets.support(best), solution

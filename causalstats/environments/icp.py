@@ -1,0 +1,155 @@
+"""Invariant causal prediction (Peters, Bühlmann and Meinshausen, 2016)."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from causalstats.environments.coco import refuse_separation
+from causalstats.environments.identification import risk
+from causalstats.environments.selection import Bench
+from causalstats.environments.subsets import Subsets, restrict, solve_within
+from causalstats.environments.task import Estimate, Task
+from causalstats.exceptions import choose, probability
+from causalstats.inference.regression import regress
+
+_MOST_LISTED = 1000
+_MOST_FITTED_TO_ROWS = 10
+Tested = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+"""Of some accepted sets: their numbers, p-values, risks, and coefficients and standard errors in the caller's units."""
+
+
+@dataclass(frozen=True, eq=False)
+class Accepted:
+    """The sets that were not rejected.
+
+    Attributes
+    ----------
+    sets : the most predictive of them
+    bounds : (3, coefficients) the least and the greatest estimate over all of them, and the greatest standard error
+    """
+
+    sets: pd.DataFrame
+    count: int
+    bounds: np.ndarray
+
+
+def icp(task: Task, alpha: float = 0.05, test: str | None = None) -> Estimate:
+    """Keep the terms that are in every set that the test accepts at level ``alpha``."""
+    alpha, design, simple = probability("alpha", alpha), task.design, task.gaussian and not task.clustered
+    tests = ("residuals", "coefficients") if simple else ("coefficients",)
+    test = choose("test", tests[0] if test is None else test, tests)
+    refuse_separation(task)
+    subsets = Subsets.of(task) if test == "residuals" else Subsets.of(task, _MOST_FITTED_TO_ROWS)
+    found, bounds = [], np.full((3, len(design.layout.coefficient_names)), np.nan)
+    for *scores, params, errors in (_by_residuals if test == "residuals" else _by_coefficients)(subsets, alpha):
+        found.append(scores)
+        bounds[0] = np.fmin(bounds[0], params.min(axis=0))
+        bounds[1:] = np.fmax(bounds[1:], [params.max(axis=0), errors.max(axis=0)])
+    settings = {"alpha": alpha, "test": test, **subsets.settings}
+    numbers, pvalues, risks = map(np.concatenate, zip(*found, strict=True)) if found else np.zeros((3, 0), dtype=int)
+    masks = subsets.masks(numbers)
+    costs = design.nobs * np.log(np.maximum(risks, 1e-300)) + np.log(design.nobs) * masks.sum(axis=1)
+    order = np.argsort(costs)[:_MOST_LISTED]
+    names = np.array(design.layout.names, dtype=object)[design.basis.kept[subsets.columns]]
+    shown = masks[order] & (subsets.columns != design.basis.intercept)
+    table = {"causes": [tuple(names[mask]) for mask in shown], "risk": risks[order], "pvalue": pvalues[order]}
+    accepted = Accepted(pd.DataFrame(table), len(numbers), bounds)
+    if not found:
+        doubt = (
+            f"No invariant set: every set is rejected at the {alpha:g} level, so ICP confirms no cause and gives no "
+            "interval. The environments may act on the outcome or its noise, or the model may be only approximate."
+        )
+        fit = regress(design, "nonrobust", task.forced).coefficients
+        return Estimate(
+            task.forced, fit, None, np.inf, "No interval is given.", subsets.notes, doubt, settings, accepted
+        )
+    best, confirmed = subsets.columns[masks[order[0]]], masks.all(axis=0)
+    coefficients = regress(design, "nonrobust", best).coefficients[:, confirmed[masks[order[0]]]]
+    note = (
+        f"{len(numbers):,} of {len(subsets):,} sets are accepted. A column is kept if it is in all of them, with its "
+        "effect in the one that predicts best. A column at 0 is not confirmed, which does not rule it out."
+    )
+    guarantee = (
+        "Each interval spans those of all accepted sets, so it misses the effect with a probability of at most its "
+        f"own alpha plus {alpha:g}. There is no covariance; results.bootstrap() shows how the selection varies."
+    )
+    notes = (note, *subsets.notes)
+    return Estimate(subsets.columns[confirmed], coefficients, None, np.inf, guarantee, notes, "", settings, accepted)
+
+
+def _by_residuals(subsets: Subsets, alpha: float) -> Iterator[Tested]:
+    """Welch's t test and the F test of each environment's residuals against the rest, with Bonferroni's correction."""
+    design, columns = subsets.task.design, subsets.columns
+    present, at = design.samples.counts > 0, np.append(columns, -1)
+    roots, counts, totals = (
+        design.roots[present][:, :, at],
+        design.samples.counts[present],
+        design.moments.weight[present],
+    )
+    means, scatters = roots[:, 0] / np.sqrt(totals)[:, None], roots[:, 1:].mT @ roots[:, 1:]
+    gram, matrix = design.grams.sum(axis=0)[at[:, None], at], design.basis.matrix[:, columns]
+    for numbers in subsets.chunks(np.arange(len(subsets)), 8 * len(counts)):
+        masks = subsets.masks(numbers)
+        coefficients = solve_within(gram, masks)
+        vectors = np.column_stack([-coefficients, np.ones(len(masks))])
+        mean = vectors @ means.T
+        within = (vectors[:, :, None] * vectors[:, None, :]).reshape(len(masks), -1) @ scatters.reshape(
+            len(counts), -1
+        ).T
+        within = np.maximum(within, 1e-13 * totals * (counts - 1) / counts)  # Less than this is rounding.
+        pvalues = _two_sample_pvalues(mean, within, counts, totals, alpha)
+        if (kept := pvalues > alpha).any():
+            squares, masks = (within + totals * mean**2)[kept].sum(axis=1), masks[kept]
+            loadings = matrix * masks[:, None, :]
+            variances = np.sum((loadings @ np.linalg.inv(restrict(gram[:-1, :-1], masks))) * loadings, axis=2)
+            errors = np.sqrt(variances * (squares / (design.nobs - masks.sum(axis=1)))[:, None])
+            risks = squares / totals.sum() * design.basis.scale[-1] ** 2
+            yield numbers[kept], pvalues[kept], risks, design.basis.to_params(coefficients[kept, None], columns), errors
+
+
+def _two_sample_pvalues(
+    mean: np.ndarray, within: np.ndarray, counts: np.ndarray, totals: np.ndarray, alpha: float
+) -> np.ndarray:
+    """From the residuals' means and sums of squares about them, (sets, environments). Clear rejections give 0."""
+    others, other_totals = counts.sum() - counts, totals.sum() - totals
+    mean = mean - (mean @ totals / totals.sum())[:, None]
+    other_mean = -totals * mean / other_totals
+    squares = within + totals * mean**2
+    other_within = squares.sum(axis=1, keepdims=True) - squares - other_totals * other_mean**2
+    usable = (counts > 1) & (others > 1)
+    own_df, other_df = counts[usable] - 1, others[usable] - 1
+    own, other = within[:, usable] / own_df, np.maximum(other_within[:, usable], 1e-300) / other_df
+    level = alpha / (2 * len(counts))
+    ratio = own / other * (other_totals / others * counts / totals)[usable]
+    low, high = special.fdtri(own_df, other_df, level / 2), 1 / special.fdtri(other_df, own_df, level / 2)
+    near = ((low < ratio) & (ratio < high)).all(axis=1)
+    own, other = own[near] / totals[usable], other[near] / other_totals[usable]
+    welch_df = (own + other) ** 2 / (own**2 / own_df + other**2 / other_df)
+    of_means = special.stdtr(welch_df, -np.abs(mean - other_mean)[near][:, usable] / np.sqrt(own + other))
+    below = special.fdtr(own_df, other_df, ratio[near])
+    pvalues = np.zeros(len(mean))
+    pvalues[near] = 4 * len(counts) * np.minimum(of_means, np.minimum(below, 1 - below)).min(axis=1, initial=1.0)
+    return np.minimum(pvalues, 1.0)
+
+
+def _by_coefficients(subsets: Subsets, alpha: float) -> Iterator[Tested]:
+    """CoCo's invariance test, which suits every family and allows for clusters."""
+    task: Task = subsets.task
+    bench, basis = Bench(task), task.design.basis
+    for number in range(len(subsets)):
+        verdict = bench(subsets.support(number))
+        if verdict.pvalue[0] > alpha:
+            inverse = np.linalg.inv(verdict.fit.hessians[0].sum(axis=0))
+            variances = basis.to_covariance(inverse @ verdict.noise.total @ inverse, verdict.columns).diagonal()
+            params = basis.to_params(verdict.fit.coefficients.reshape(1, basis.outputs, -1), verdict.columns)
+            yield (
+                np.array([number]),
+                verdict.pvalue,
+                np.array([risk(verdict)]),
+                params,
+                np.nan_to_num(variances)[None] ** 0.5,
+            )
+        bench.verdicts.clear()

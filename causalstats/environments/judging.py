@@ -1,0 +1,166 @@
+"""The rule by which CoCo prefers one set of terms to another."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from causalstats.environments.invariance import Noise, hansen, term_tests
+from causalstats.environments.pooling import Pooled
+from causalstats.environments.screening import Candidates
+from causalstats.environments.task import Support, Task
+
+LEVEL = 0.001
+"""A set counts as invariant unless its test rejects at this level."""
+DOUBT = 20.0
+"""An invariance test with p-value p adds ``1/p - 1 - DOUBT * log(p)`` to a set's deviance."""
+TRADE_OFF = 20.0
+"""When no set is invariant, what a unit of Hansen's statistic costs in deviance."""
+
+
+@dataclass(frozen=True, eq=False)
+class Verdict:
+    """The evidence on one set, with one row for each replicate. The tests run only when they are asked for."""
+
+    task: Task
+    support: Support
+    fit: Pooled
+    measure_noise: Callable[[], Noise]
+
+    @cached_property
+    def noise(self) -> Noise:
+        return self.measure_noise()
+
+    @property
+    def tested(self) -> bool:
+        return "noise" in vars(self)
+
+    @cached_property
+    def columns(self) -> np.ndarray:
+        return self.task.columns(self.support)
+
+    @cached_property
+    def prices(self) -> np.ndarray:
+        return self.task.prices[list(self.support)]
+
+    @cached_property
+    def cost(self) -> np.ndarray:
+        return self.fit.deviance + self.prices.sum()
+
+    @cached_property
+    def violation(self) -> np.ndarray:
+        return hansen(self.fit, self.noise)
+
+    @cached_property
+    def pvalue(self) -> np.ndarray:
+        return special.chdtrc(max(self.noise.df, 1), self.violation)
+
+    @cached_property
+    def terms(self) -> tuple[np.ndarray, np.ndarray]:
+        """(replicates, terms): what each term gains beyond its price, and the p-value of its own invariance."""
+        if not self.support:
+            return (np.zeros((len(self.cost), 0)),) * 2
+        places = [np.searchsorted(self.columns, self.task.groups[term]) for term in self.support]
+        places = [self.task.across_outputs(own, len(self.columns)) for own in places]
+        gain, excess, df = term_tests(self.fit, self.noise, places)
+        return gain - self.prices, special.chdtrc(df, excess)
+
+    def score(self, strict: bool) -> np.ndarray:
+        """Lower is better."""
+        if strict:
+            return self.cost + _suspicion(self.pvalue)
+        return self.cost + TRADE_OFF * np.maximum(self.violation - self.noise.df, 0.0)
+
+    def margins(self, strict: bool) -> np.ndarray:
+        """(replicates, terms): a set is eligible only if all are positive. The lowest marks the term to drop."""
+        surplus, pvalues = self.terms
+        return np.where(surplus > 0, surplus - strict * _suspicion(pvalues, 0.0), surplus - 1e6)
+
+
+Judge = Callable[[Support, np.ndarray], Verdict]
+"""The verdict on a set in some of the replicates."""
+
+
+def decide(
+    judge: Judge, candidates: Candidates, first: list[Support], replicates: int, most: int
+) -> tuple[list[Support], np.ndarray]:
+    """Each replicate's best set, and whether it had an invariant one to choose from.
+
+    The verdicts go to the sets in ``first``, and to the ``most`` that the rough scores favour.
+    """
+    chosen, passed = _best(judge, shortlists(candidates, first, replicates, most, strict=True), strict=True)
+    if not passed.all():
+        queues = shortlists(candidates, first, replicates, most, strict=False)
+        others, _ = _best(judge, [[] if done else queue for done, queue in zip(passed, queues, strict=True)], False)
+        chosen = [own if done else other for done, own, other in zip(passed, chosen, others, strict=True)]
+    return chosen, passed
+
+
+def shortlists(
+    candidates: Candidates, first: list[Support], replicates: int, most: int, strict: bool
+) -> list[list[Support]]:
+    """For each replicate, the sets worth a verdict, best first."""
+    if strict:
+        pvalues = rough_pvalues(candidates)
+        scores, hopeful = candidates.cost + _suspicion(pvalues), np.flatnonzero(pvalues > LEVEL**2)
+    else:
+        scores = candidates.cost + TRADE_OFF * np.maximum(candidates.violation - candidates.df, 0.0)
+        hopeful = np.arange(len(scores))
+    if replicates == 1 and len(hopeful) > most:
+        hopeful = hopeful[np.argpartition(scores[hopeful], min(8 * most, len(hopeful) - 1))[: 8 * most]]
+    order = hopeful[np.lexsort((scores[hopeful], candidates.replicate[hopeful]))]
+    queues = [dict.fromkeys(first) for _ in range(replicates)]
+    known: dict[bytes, Support] = {}
+    for row, replicate in zip(order.tolist(), candidates.replicate[order].tolist(), strict=True):
+        if len(queues[replicate]) < most + len(first):
+            if (key := candidates.members[row].tobytes()) not in known:
+                known[key] = candidates.support(row)
+            queues[replicate][known[key]] = None
+    return [list(queue) for queue in queues]
+
+
+def rough_pvalues(candidates: Candidates) -> np.ndarray:
+    """Wilson and Hilferty's approximation, made lenient because the screen's statistic is not robust."""
+    df = np.maximum(candidates.df, 1.0)
+    deviate = (np.cbrt(candidates.violation / df) - 1 + 2 / (9 * df)) * np.sqrt(4.5 * df)
+    return np.where(candidates.df > 0, special.ndtr(-np.minimum(deviate, deviate / 1.3)), 1.0)
+
+
+def _best(judge: Judge, queues: list[list[Support]], strict: bool) -> tuple[list[Support], np.ndarray]:
+    """Work through every replicate's queue at once. A set with a term that fails is tried again without it."""
+    chosen: list[Support] = [()] * len(queues)
+    scores, passed = np.full(len(queues), np.inf), np.full(len(queues), not strict)
+    seen: list[set[Support]] = [set() for _ in queues]
+    while any(queues):
+        waiting = defaultdict(list)
+        for replicate, queue in enumerate(queues):
+            if queue and (support := queue.pop(0)) not in seen[replicate]:
+                seen[replicate].add(support)
+                waiting[support].append(replicate)
+        for support, numbers in waiting.items():
+            at = np.array(numbers)
+            verdict = judge(support, at)
+            hopeful = (verdict.cost < scores[at]) | ~passed[at]
+            if not hopeful.any():
+                continue
+            margins, score = verdict.margins(strict), verdict.score(strict)
+            eligible = (margins > 0).all(axis=1)
+            for row in np.flatnonzero(hopeful & ~eligible):
+                weakest = int(margins[row].argmin())
+                queues[at[row]].insert(0, support[:weakest] + support[weakest + 1 :])
+            # With no column at all there is no condition to meet, and so nothing has been found.
+            passed[at] |= eligible & (verdict.pvalue >= LEVEL) & (len(verdict.columns) > 0)
+            better = eligible & (score < scores[at])
+            scores[at[better]] = score[better]
+            for replicate in at[better].tolist():
+                chosen[replicate] = support
+    return chosen, passed
+
+
+def _suspicion(pvalues: np.ndarray, doubt: float = DOUBT) -> np.ndarray:
+    """The odds make the evidence needed grow with the log of what a set gains; the logarithm settles close calls."""
+    pvalues = np.maximum(pvalues, 1e-200)
+    return 1 / pvalues - 1 - doubt * np.log(pvalues)

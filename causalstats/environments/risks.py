@@ -1,0 +1,98 @@
+"""Each environment's risk as a differentiable function of the coefficients, and its minimisation under a penalty."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import autograd.numpy as anp
+import numpy as np
+from autograd import grad
+from autograd.extend import defvjp, primitive
+from scipy import linalg, sparse
+
+from causalstats.data import Design
+from causalstats.exceptions import ConvergenceError
+from causalstats.families import Family
+from causalstats.inference.regression import minimise_risk
+from causalstats.inference.scores import weighted_gram
+from causalstats.solvers.newton import minimise
+
+
+@dataclass(frozen=True, eq=False)
+class Risks:
+    """Risks in units of their least mean, so that no penalty depends on the outcome's unit.
+
+    A Gaussian outcome is represented by a few rows with the cross-products of all its rows.
+
+    Attributes
+    ----------
+    average : sparse (environments, rows) and its transpose; takes the rows' losses to the risks
+    start : (outputs, k) the coefficients with the least mean risk
+    unit : that mean risk
+    """
+
+    family: Family
+    exog: np.ndarray
+    endog: np.ndarray
+    average: tuple[Any, Any]
+    start: np.ndarray
+    unit: float
+    whiten: np.ndarray
+
+    @classmethod
+    def of(cls, design: Design) -> "Risks":
+        totals, family = design.moments.weight, design.family
+        shares = np.divide(1, totals, out=np.zeros(len(totals)), where=totals > 0)
+        if family.name == "gaussian":
+            flat = design.roots.reshape(-1, design.roots.shape[-1])
+            exog, endog, sample = flat[:, :-1], flat[:, -1], np.repeat(np.arange(len(totals)), design.roots.shape[1])
+            weights = shares[sample]
+        else:
+            rows = design.rows
+            exog, endog, sample = design.basis.standardise(rows), rows.endog, rows.sample
+            weights = shares[sample] * rows.weights_at()
+        start = minimise_risk(design, np.arange(exog.shape[1]), shares)
+        mean, eta = weights / np.count_nonzero(totals), exog @ start.T
+        unit = max(float(mean @ family.loss(eta, endog)), 1e-20)
+        average = sparse.csr_array((weights / unit, (sample, np.arange(len(sample)))), (len(totals), len(sample)))
+        average = average[totals > 0]
+        hessian = weighted_gram(exog, family.curvature(eta) * mean[:, None, None]) / unit
+        root = linalg.cholesky(hessian + 1e-15 * np.trace(hessian) * np.eye(len(hessian)))
+        return cls(family, exog, endog, (average, average.T), start, unit, linalg.inv(root))
+
+    def values(self, coefficients: Any) -> Any:
+        """(environments,)"""
+        return _multiply(self.average, self.family.loss(anp.dot(self.exog, coefficients.T), self.endog))
+
+    def gradients(self, coefficients: Any) -> Any:
+        """(environments, outputs, k). Differentiating these is what takes Hessian-vector products of the risks."""
+        slopes = self._slopes(anp.dot(self.exog, coefficients.T))
+        rows = anp.reshape(slopes[:, :, None] * self.exog[:, None, :], (len(self.exog), -1))
+        return anp.reshape(_multiply(self.average, rows), (-1, *self.start.shape))
+
+    def scale_derivatives(self, coefficients: Any) -> Any:
+        """(environments,): the derivative of each risk in a factor on the whole linear predictor, at 1."""
+        eta = anp.dot(self.exog, coefficients.T)
+        return _multiply(self.average, anp.sum(self._slopes(eta) * eta, axis=1))
+
+    def minimise(self, objective: Callable[[Any], Any], start: np.ndarray, tolerance: float) -> np.ndarray:
+        """The local minimum that the Newton solver reaches from ``start``."""
+
+        def coefficients(position: Any) -> Any:
+            return start + anp.reshape(anp.dot(self.whiten, position), start.shape)
+
+        solution = minimise(lambda position: objective(coefficients(position)), np.zeros(start.size), tolerance, 1000)
+        if solution.status == "iteration limit" or not np.isfinite(solution.value):
+            raise ConvergenceError("The Newton solver did not converge; try a smaller penalty, or another start.")
+        return coefficients(solution.x)
+
+    def _slopes(self, eta: Any) -> Any:
+        return grad(lambda value: anp.sum(self.family.loss(value, self.endog)))(eta)
+
+
+@primitive
+def _multiply(matrix_and_transpose: tuple[Any, Any], values: np.ndarray) -> np.ndarray:
+    return matrix_and_transpose[0] @ values
+
+
+defvjp(_multiply, lambda _, pair, values: lambda cotangent: _multiply(pair[::-1], cotangent), argnums=[1])

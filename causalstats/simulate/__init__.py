@@ -1,0 +1,21 @@
+"""The papers' data-generating processes, with the truth attached."""
+
+from causalstats.simulate.environments import Environments, eills, five_cases, negdro, random_graph, three_variables
+from causalstats.simulate.fusion import TwoSources, confounded
+from causalstats.simulate.nonlinear import PredictionTask, colored_mnist, curved_effects, mixture, two_dimensional
+
+__all__ = [
+    "Environments",
+    "eills",
+    "five_cases",
+    "negdro",
+    "random_graph",
+    "three_variables",
+    "TwoSources",
+    "confounded",
+    "PredictionTask",
+    "colored_mnist",
+    "curved_effects",
+    "mixture",
+    "two_dimensional",
+]
