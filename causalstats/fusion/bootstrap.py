@@ -34,9 +34,9 @@ class FusionBootstrap(BootstrapResults):
         combined, estimate, trusting = transform(points)
         draws = transform(self.replicates["params_interventional"])
         df = max(self.units - 1 if self.units < experiment.nobs else experiment.df_resid, self.units / 2)
-        limits = intervals.expanded(draws, estimate, alpha, self.units, df)
+        scales = self._scales(draws, estimate, alpha, df)
         if results.method == "interventional":
-            return limits
+            return estimate[:, None] + critical_value(alpha, df) * scales * [-1, 1]
         # The guide is the mixture of the two estimates that the replicates show to be uncorrelated with the first.
         shifts = transform(self.replicates["params_trusting"]) - draws
         error, spread, both = (intervals.spread(values) for values in (draws, shifts, draws + shifts))
@@ -44,13 +44,23 @@ class FusionBootstrap(BootstrapResults):
         trust = ratio((slope * error) ** 2, np.maximum(spread**2 - (slope * error) ** 2, 1e-9 * error**2))
         guide = ratio(trusting - estimate, slope * error)
         scores = Leaning(estimate, error, df, np.nan_to_num(guide), np.nan_to_num(trust)).scores(alpha)
-        reach = np.abs(limits - estimate[:, None]) / critical_value(alpha, df)
-        return intervals.holding(estimate[:, None] + scores * reach, combined)
+        return intervals.holding(estimate[:, None] + scores * scales, combined)
+
+    def _scales(self, draws: np.ndarray, estimate: np.ndarray, alpha: float, df: float) -> np.ndarray:
+        """(m, 2): the standard error that each side of the percentile interval implies.
+
+        A tail quantile is a noisy figure, so the draws' standard deviation is used as far as that noise allows.
+        """
+        limits = intervals.expanded(draws, estimate, alpha, self.units, df)
+        sides, score = np.abs(limits - estimate[:, None]) / critical_value(alpha, df), critical_value(alpha, np.inf)
+        noise = np.sqrt(np.pi * alpha / self.reps) * np.exp(score**2 / 2) / score
+        deviation = intervals.spread(draws)[:, None] * np.sqrt(self.units / df)
+        return np.clip(deviation, sides / (1 + 2 * noise), sides * (1 + 2 * noise))
 
     def _default_note(self) -> str:
         return (
             "The default interval holds its level whatever the confounding, and needs no assumption on the noise. It "
-            "is the experiment's percentile interval, stretched for the number of independent units, leaning towards "
+            "is the experiment's bootstrap interval, stretched for the number of independent units, leaning towards "
             "the observational estimate where that is near, and widened to hold the combined estimate. The other "
             "methods and 'boot se' describe the combined estimate's spread, and miss any bias that it has borrowed."
         )

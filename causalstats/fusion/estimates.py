@@ -120,6 +120,8 @@ def _read(source: Any, label: str) -> Given:
             f"The {label} estimates have the shape {values.shape} and their covariance {matrix.shape}; they must be a "
             "vector and a square matrix of its length. For standard errors alone, pass np.diag(bse**2)."
         )
+    if (matrix.diagonal() < 0).any():
+        raise DataError(f"The {label} covariance has a negative variance.")
     limits.enforce(len(values), limits.COLUMNS, "The number of coefficients", "Use fewer columns.")
     labelled = index is not None
     if index is None and len(known := getattr(model, "exog_names", None) or ()) == len(values):
@@ -138,8 +140,8 @@ def _read(source: Any, label: str) -> Given:
 
 
 def _refuse_unestimated(first: Given, names: tuple[str, ...], theirs: tuple[str, ...]) -> None:
-    errors = np.sqrt(np.abs(first.covariance.diagonal()))
-    blank = ~np.isfinite(first.params) | ~(errors > 0)
+    variances = first.covariance.diagonal()
+    blank = ~np.isfinite(first.params) | ~(variances > 0)
     lacking = [name for name in theirs if name not in names] + [names[at] for at in np.flatnonzero(blank)]
     if lacking:
         raise IdentificationError(
@@ -161,8 +163,8 @@ def _cross(given: Any, names: tuple[str, ...], theirs: tuple[str, ...]) -> np.nd
 
 
 def _check_covariance(matrix: np.ndarray, what: str, least: float = 1e-14) -> None:
-    if not np.isfinite(matrix).all() or (matrix.diagonal() < 0).any():
-        raise DataError(f"{what} has missing or infinite values, or a negative variance.")
+    if not np.isfinite(matrix).all():
+        raise DataError(f"{what} has missing or infinite values.")
     correlation = matrix / outer(np.sqrt(matrix.diagonal()))
     if np.abs(correlation - correlation.T).max() > 1e-6:
         raise DataError(f"{what} is not symmetric.")

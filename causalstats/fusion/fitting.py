@@ -1,6 +1,7 @@
 """From a design to a weight."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,25 +14,35 @@ from causalstats.fusion.weights import Setting, Weight, weigh
 from causalstats.inference.regression import regress
 
 
+@dataclass(frozen=True, eq=False)
+class Original:
+    """What a replicate keeps of the fit that it repeats: each row's fold, and the observational sample's size."""
+
+    folds_of: Callable[[Rows], np.ndarray]
+    rows: float
+
+
 def fit_design(
-    design: Design, cov_type: str, options: Options, folds_of: Callable[[Rows], np.ndarray] | None = None
+    design: Design, cov_type: str, options: Options, original: Original | None = None
 ) -> tuple[Sources, Setting, Weight]:
-    """Fit both sources and combine them. A replicate brings its own ``folds_of``, and does without cvxpy."""
+    """Fit both sources and combine them. A replicate does without cvxpy."""
     sources = Sources.of(design, cov_type)
-    experiment = sources.pair.experiment
+    pair, experiment = sources.pair, sources.pair.experiment
+    if original is not None:
+        pair = replace(pair, observational=replace(pair.observational, rows=original.rows))
 
     def folds() -> Folds:
         if not options.tuned:
             return Folds.whole(experiment, invert(experiment.bread), design.moments.weight[EXPERIMENT])
         rows = experiment_rows(design)
-        if folds_of is None:
+        if original is None:
             units = units_of(design, rows)
             numbers = deal(units.max() + 1, options.folds, options.seed)[units]
         else:
-            numbers = folds_of(rows)
+            numbers = original.folds_of(rows)
         return Folds.of(design, rows, numbers, experiment.coefficients)
 
-    setting = Setting.of(sources.pair, design.basis, design.layout.names, options, folds, folds_of is None)
+    setting = Setting.of(pair, design.basis, design.layout.names, options, folds, original is None)
     weight = weigh(setting)
     if options.method == "pooled" and not (design.absent or options.ignore) and options.borrow is None:
         # One regression on all rows. For a Gaussian outcome the weight gives the same estimate.

@@ -70,6 +70,9 @@ def average_priors(difference: Array, covariance: Array, factor_shapes: list[Arr
         available = np.maximum(np.isfinite(evidence).sum(0), 1)
         # A kind that does not apply leaves its share to the dense one, not to "none".
         share = PRIOR[kind] + (kind == "dense") * _unclaimed(families)
+        if kind == "factor":
+            # Among many coefficients another bias can hardly pass for one along the factors, so trust costs little.
+            share = share * np.clip((size / 10) ** 2, 1, 10)
         log_weights += list(evidence + np.log(share / available))
         kinds += [kind] * len(family)
         members += family

@@ -10,7 +10,7 @@ from causalstats.data import Basis, Design, Rows
 from causalstats.exceptions import IdentificationError
 from causalstats.fusion.algebra import diagonal, invert, submatrix, times
 from causalstats.fusion.evidence import Estimate
-from causalstats.fusion.fitting import fit_design
+from causalstats.fusion.fitting import Original, fit_design
 from causalstats.fusion.folds import Folds, deal, experiment_rows, units_of
 from causalstats.fusion.options import Options
 from causalstats.fusion.sources import EXPERIMENT, OBSERVATIONAL, Sources
@@ -41,11 +41,12 @@ class FusionRefit(Refit):
         return fitted
 
     def one(self, design: Design) -> Statistics:
+        original = Original(self._folds_of, self.sources.pair.observational.rows)
         try:
-            _, setting, weight = fit_design(design, self.cov_type, self.options, self._folds_of)
+            _, setting, weight = fit_design(design, self.cov_type, self.options, original)
         except IdentificationError:
             design = _within_experiment(design)
-            _, setting, weight = fit_design(design, self.cov_type, self.options, self._folds_of)
+            _, setting, weight = fit_design(design, self.cov_type, self.options, original)
         lost = design.basis.aliased & ~self.design.basis.aliased
         return {name: np.where(lost, np.nan, values[0]) for name, values in _statistics(setting, weight).items()}
 

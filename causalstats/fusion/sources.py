@@ -117,7 +117,7 @@ def estimable(design: Design, source: int, columns: np.ndarray) -> tuple[np.ndar
 
 def support(rows: float, df: float, cov_type: str) -> float:
     """The degrees of freedom of a sandwich. A row's score has fourth moments, and is worth a third of a normal draw."""
-    return np.inf if cov_type == "nonrobust" else min(df, rows / 3)
+    return np.inf if cov_type == "nonrobust" else df if cov_type == "cluster" else rows / 3
 
 
 def _refuse_unidentified(design: Design) -> None:

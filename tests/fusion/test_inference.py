@@ -1,0 +1,110 @@
+"""Intervals and tests: their level, and their agreement with each other."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+from causalstats.fusion import MatrixWeighted
+from causalstats.fusion.intervals import Leaning
+from causalstats.simulate.fusion import confounded
+
+FORMULA = "y ~ treat + age + dose + site"
+
+
+@pytest.mark.parametrize("guide", [0, 1, 3, 5, 30])
+@pytest.mark.parametrize("trust", [0.1, 2, 1000])
+def test_the_leaning_interval_is_exact_for_any_guide(guide, trust):
+    estimates = stats.norm.ppf((np.arange(2000) + 0.5) / 2000)
+    limits = Leaning(estimates, np.ones(2000), np.inf, guide - estimates, np.full(2000, trust)).limits(0.05)
+    assert np.mean((limits[:, 0] <= 0) & (limits[:, 1] >= 0)) == pytest.approx(0.95, abs=0.001)
+
+
+@pytest.mark.parametrize("options", [{}, {"treatments": 5}, {"controls_only": True}, {"method": "lasso"}])
+def test_the_level_holds_under_any_bias(options):
+    table = MatrixWeighted.plan(100, 1000, effect=0.4, bias=[0, 0.3, 0.8, 4], reps=2000, seed=1, **options)
+    width = table["width"] / table["experiment_width"]
+    assert table["coverage"].min() > 0.935
+    assert width.iloc[0] < 0.92 and width.max() < 1.2
+    assert table["rmse"].iloc[0] < 0.9 * table["experiment_rmse"].iloc[0]
+    assert table["power"].iloc[0] > table["experiment_power"].iloc[0]
+
+
+def test_the_plan_has_the_power_of_a_t_test():
+    table = MatrixWeighted.plan(100, 1000, effect=1, sd=2, bias=0, method="interventional", reps=10_000)
+    assert table["power"].item() == pytest.approx(stats.nct.sf(stats.t.isf(0.025, 98), 98, 2.5), abs=0.015)
+
+
+def test_a_bounded_interval_holds_within_its_bound_only():
+    table = MatrixWeighted.plan(100, 1000, effect=0, bias=[0, 0.1, 0.6], max_bias=0.1, method="pooled", reps=3000)
+    assert table["coverage"].iloc[0] > table["coverage"].iloc[1] > 0.94 > 0.5 > table["coverage"].iloc[2]
+    assert (table["width"] < 0.6 * table["experiment_width"]).iloc[:2].all()
+
+
+@pytest.mark.parametrize("method", ["adaptive", "pooled"])
+@pytest.mark.parametrize("options", [{}, {"max_bias": {"treat": 0.1, "age": 0}}, {"interval": "wald"}])
+@pytest.mark.parametrize("alpha", [0.01, 0.3])
+def test_intervals_and_tests_agree(frames, method, options, alpha):
+    results = MatrixWeighted.from_formula(FORMULA, *frames).fit(method, **options)
+    rows = np.vstack([np.eye(6), [0, 1, -3, 0, 0, 0]])
+    limits = results.t_test(rows).conf_int(alpha)
+    assert_allclose(limits[:6], results.conf_int(alpha))
+    assert_allclose(results.t_test(np.eye(6)).pvalue, results.pvalues)
+    assert ((limits[:, 0] <= rows @ results.params + 1e-12) & (rows @ results.params <= limits[:, 1] + 1e-12)).all()
+    for side, step in zip(limits.T, (-1e-6, 1e-6), strict=True):
+        outside = results.t_test((rows, side + step)).pvalue
+        assert (outside < alpha).all() and (results.t_test((rows, side - step)).pvalue > alpha).all()
+        assert results.wald_test((rows[-1], side[-1] + step)).pvalue == pytest.approx(outside[-1])
+
+
+def test_the_joint_test_rejects_no_more_than_the_experiments(frames):
+    results, rng = MatrixWeighted.from_formula(FORMULA, *frames).fit("pooled"), np.random.default_rng(0)
+    assert results.wald_test((np.eye(6), results.params)).pvalue == 1
+    for values in results.params.to_numpy() + results.bse.to_numpy() * rng.normal(size=(10, 6)):
+        own, alone = (fit.wald_test((np.eye(6), values)).pvalue for fit in (results, results.interventional))
+        assert own >= alone * (1 - 1e-9)
+    assert results.wald_test(np.eye(6)).pvalue < 1e-6
+
+
+def test_the_average_interval_is_shorter_and_covers_on_average():
+    covered, widths = [], []
+    for seed in range(25):
+        sim = confounded(20, confounding=3, seed=seed)
+        results = MatrixWeighted(sim.interventional, sim.observational).fit(interval="average")
+        limits = results.conf_int()
+        covered.append((limits[0] < sim.params) & (sim.params < limits[1]))
+        widths.append(np.diff(limits) / np.diff(results.conf_int(interval="valid")))
+    assert np.mean(covered) > 0.93 and np.mean(widths) < 0.8
+
+
+def test_too_few_slopes_to_average_over_get_valid_intervals(frames):
+    model = MatrixWeighted.from_formula("y ~ treat", *frames)
+    results = model.fit(interval="average")
+    assert_allclose(results.conf_int(), model.fit().conf_int())
+    assert "too few to average" in " ".join(results.notes)
+
+
+def test_the_conflict_test_holds_its_size_in_a_small_experiment():
+    fits = (confounded(10, (18, 200), confounding=0, seed=seed) for seed in range(150))
+    pvalues = [
+        MatrixWeighted(sim.interventional, sim.observational).fit("interventional").conflict_test.pvalue for sim in fits
+    ]
+    assert stats.kstest(pvalues, "uniform").pvalue > 0.01
+
+
+def test_sensitivity_runs_from_precision_weighting_to_the_experiment():
+    results = MatrixWeighted.from_estimates((0.3, 0.04), (0.35, 0.01)).fit()
+    curve = results.sensitivity(max_bias=[0, 0.1, np.inf])
+    limits, normal = curve.table[["conf_low", "conf_high"]].to_numpy(), stats.norm.ppf([0.025, 0.975])
+    assert_allclose(limits[0], 0.34 + np.sqrt(0.008) * normal)
+    assert_allclose(limits[2], 0.3 + 0.2 * normal)
+    assert_allclose(limits[1], results.conf_int(max_bias=0.1)[0])
+    assert results.conf_int(max_bias=curve.breakdown)[0, 0] == pytest.approx(0, abs=1e-3)
+    assert curve.least_bias == 0 and "Significance is lost" in str(curve)
+
+
+def test_sensitivity_says_which_bounds_the_data_reject():
+    curve = MatrixWeighted.from_estimates((1.0, 0.04), (-1.0, 0.01)).fit().sensitivity()
+    assert curve.least_bias == pytest.approx(2 - stats.norm.ppf(0.975) * np.sqrt(0.05))
+    assert curve.breakdown < curve.regained < np.inf
+    assert "reject any bound below" in str(curve)

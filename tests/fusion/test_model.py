@@ -1,0 +1,191 @@
+"""Invariances, hard numerics, bad input, storage and plots."""
+
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import causalstats as cs
+from benchmarks.fusion import householder, nist_digits, nist_sets
+from causalstats.exceptions import DataError, OptionError, SeparationError
+from causalstats.fusion import MatrixWeighted
+from causalstats.simulate.fusion import confounded
+
+FORMULA = "y ~ treat + age + dose + site"
+INVARIANT = ["adaptive", "ridge", "lasso", "plugin", "pooled"]
+CHANGES = {
+    "unit": lambda frame: frame.assign(age=frame["age"] * 1e9, dose=frame["dose"] * -1e-9),
+    "origin": lambda frame: frame.assign(age=frame["age"] + 1e6),
+    "row order": lambda frame: frame.sample(frac=1, random_state=0),
+}
+
+
+@pytest.mark.parametrize("method", INVARIANT)
+@pytest.mark.parametrize("subset", ["treat >= 0", "treat == 0"])
+def test_units_origins_and_orders_change_nothing(frames, method, subset):
+    frames = frames[0], frames[1].query(subset)
+    expected = MatrixWeighted.from_formula(FORMULA, *frames).fit(method)
+    for change in CHANGES.values():
+        trial, registry = map(change, frames)
+        results = MatrixWeighted.from_formula("I(3 * y + 7) ~ dose + site + age + treat", trial, registry).fit(method)
+        assert_allclose(results.predict(trial).sort_index(), 3 * expected.predict(frames[0]) + 7, atol=1e-7)
+        assert_allclose(results.conf_int().loc["treat"], 3 * expected.conf_int().loc["treat"], atol=1e-7)
+
+
+def test_the_factor_model_ignores_units_and_order():
+    sim, units = confounded(confounding=5, correlation=0.6), np.geomspace(1e-6, 1e6, 30)
+    sources = sim.interventional, sim.observational
+    results = MatrixWeighted(*((endog, (exog * units).iloc[:, ::-1]) for endog, exog in sources)).fit()
+    assert_allclose(results.params[::-1] * units, MatrixWeighted(*sources).fit().params)
+
+
+def test_integer_weights_are_repeated_rows(frames):
+    counted = [frame.assign(weight=1 + frame.index % 3) for frame in frames]
+    repeated = [frame.loc[frame.index.repeat(frame["weight"])] for frame in counted]
+    weighted = MatrixWeighted.from_formula(FORMULA, *counted, weights="weight").fit("lasso", penalty=0.02)
+    assert_allclose(weighted.delta, MatrixWeighted.from_formula(FORMULA, *repeated).fit("lasso", penalty=0.02).delta)
+
+
+def test_nist(data_folder):
+    for name, (endog, exog, certified) in nist_sets(data_folder).items():
+        model = MatrixWeighted((endog, exog), (endog[::-1], exog))
+        if name == "Filip":
+            with pytest.raises(DataError, match="ill-conditioned"):
+                model.fit()
+            continue
+        results = model.fit()
+        found = nist_digits(results.interventional.params, results.interventional.bse, certified)
+        assert (found > nist_digits(*householder(endog, exog), certified) - 1).all(), name
+        assert np.isfinite(results.conf_int()).all()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("method", [*INVARIANT[:4], "rosenman"])
+@pytest.mark.parametrize(("bias", "noise"), [(0, 0), (1, 0), (1, 1)])
+def test_a_perfect_experiment_is_the_answer(frames, method, bias, noise):
+    trial, registry = (frame.assign(y=1 + 2 * frame["treat"] - frame["dose"]) for frame in frames)
+    registry["y"] += bias * registry["treat"] + noise * frames[1]["y"]
+    results = MatrixWeighted.from_formula("y ~ treat + age + dose", trial, registry).fit(method)
+    for limits in (results.conf_int(), results.conf_int(max_bias=2), results.bootstrap(5).conf_int()):
+        assert_allclose(limits.T, [[1, 2, 0, -1]] * 2, atol=1e-6)
+    assert (results.conflict_test.pvalue < 0.01) == bool(bias)
+    assert "nan" not in results.summary().as_text()
+
+
+@pytest.mark.parametrize("method", ["adaptive", "lasso"])
+def test_a_collinear_column_is_dropped_and_named(frames, method):
+    results = MatrixWeighted.from_formula("y ~ treat + age + I(2 * age) + dose", *frames).fit(method)
+    expected = MatrixWeighted.from_formula("y ~ treat + age + dose", *frames).fit(method)
+    for found, wanted in ((results, expected), (results.bootstrap(20), expected.bootstrap(20))):
+        assert found.conf_int().iloc[3 if found.params.index[3].startswith("I") else 2].isna().all()
+        assert_allclose(found.params[wanted.params.index][:1], wanted.params[:1], atol=0.3 * (method == "lasso") + 1e-9)
+    assert np.isnan(results.pvalues["I(2 * age)"]) and "collinearity: 'I(2 * age)'" in " ".join(results.notes)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("method", INVARIANT)
+def test_barely_more_rows_than_coefficients(method):
+    sim = confounded(20, (22, 500))
+    results = MatrixWeighted(sim.interventional, sim.observational).fit(method)
+    assert sim.error(results.params) < 1.1 * sim.error(results.interventional.params)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("method", ["adaptive", "ridge"])
+def test_fewer_clusters_than_coefficients(frames, method):
+    clusters = [frame.index % 4 for frame in frames]
+    results = MatrixWeighted.from_formula(FORMULA, *frames, clusters=clusters).fit(method)
+    assert np.isnan(results.conflict_test.pvalue) and "only 4 clusters" in " ".join(results.notes)
+    assert np.abs(results.params - results.interventional.params).max() < 0.5
+
+
+def test_threads_give_the_serial_answers(frames):
+    def fit(number):
+        family = ("gaussian", "poisson")[number % 2]
+        model = MatrixWeighted.from_formula("count ~ treat + age + dose", frames[0][number:], frames[1], family=family)
+        return model.fit(("ridge", "lasso", "adaptive")[number % 3]).params
+
+    with ThreadPoolExecutor(4) as pool:
+        assert_array_equal(list(pool.map(fit, range(12))), [fit(number) for number in range(12)])
+
+
+@pytest.mark.parametrize(("method", "cov_type"), [("adaptive", "cluster"), ("lasso", "nonrobust"), ("ridge", "HC3")])
+def test_dask_frames_give_the_same_answers(frames, method, cov_type):
+    dask = pytest.importorskip("dask")
+    dd = pytest.importorskip("dask.dataframe")
+    expected = MatrixWeighted.from_formula(FORMULA, *frames, clusters="ward").fit(method, cov_type)
+    with dask.config.set(scheduler="synchronous"):
+        chunked = [dd.from_pandas(frame, npartitions=2) for frame in frames]
+        results = MatrixWeighted.from_formula(FORMULA, *chunked, clusters="ward").fit(method, cov_type)
+    assert_allclose(results.tidy().iloc[:, 1:], expected.tidy().iloc[:, 1:], atol=1e-8)
+
+
+@pytest.mark.parametrize("options", [{}, {"interval": "average"}, {"method": "lasso", "max_bias": 0.1}])
+def test_saved_and_pickled_results_are_the_same(frames, tmp_path, options):
+    results = MatrixWeighted.from_formula(FORMULA, *frames).fit(**options)
+    boot = results.bootstrap(10)
+    boot.save(tmp_path / "boot.json")
+    for other in (cs.load(tmp_path / "boot.json"), pickle.loads(pickle.dumps(boot))):
+        assert_array_equal(other.conf_int(), boot.conf_int())
+        assert other.results.summary().as_text() == results.summary().as_text()
+        assert other.results.sensitivity().table.equals(results.sensitivity().table)
+        assert_array_equal(other.results.predict(frames[0]), results.predict(frames[0]))
+    with pytest.raises(DataError, match="needs the data"):
+        cs.load(tmp_path / "boot.json").results.bootstrap()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"method": "Ridge"}, "'ridge'"),
+        ({"lam": 1}, "Unknown option 'lam'"),
+        ({"penalty": 1}, "belongs to 'ridge'"),
+        ({"method": "ridge", "penalty": -1}, "penalty"),
+        ({"method": "oracle"}, "needs delta"),
+        ({"method": "oracle", "delta": [1, 2]}, "6 numbers"),
+        ({"method": "custom", "weight_matrix": np.eye(2)}, "6 x 6"),
+        ({"method": "lasso", "bias_bounds": {"age": (1, 0)}}, "impossible bound"),
+        ({"unconfounded": ["agee"]}, "'agee'"),
+        ({"interval": "bounded"}, "max_bias"),
+        ({"max_bias": -1}, "0 or more"),
+        ({"method": "pooled", "interval": "average"}, "adaptive"),
+        ({"ignore": range(6)}, "leaves no"),
+        ({"cov_type": "cluster"}, "clusters="),
+    ],
+)
+def test_bad_options_are_named(frames, options, message):
+    with pytest.raises(OptionError, match=message):
+        MatrixWeighted.from_formula(FORMULA, *frames).fit(**options)
+
+
+def test_bad_data_are_named(frames):
+    sim = confounded(30, (20, 600))
+    with pytest.raises(DataError, match="experiment has too few rows: 20 for 30"):
+        MatrixWeighted(sim.interventional, sim.observational).fit()
+    with pytest.raises(DataError, match="pair"):
+        MatrixWeighted(*frames)
+    with pytest.raises(OptionError, match="family"):
+        MatrixWeighted.from_formula("site ~ treat", *frames, family="multinomial")
+    separated = frames[1].assign(event=frames[1]["treat"])
+    with pytest.raises(SeparationError, match="observational sample.*'treat'"):
+        MatrixWeighted.from_formula("event ~ treat", frames[0], separated, family="binomial").fit()
+
+
+def test_overdispersed_counts_are_pointed_out(frames):
+    scaled = [frame.assign(count=5 * frame["count"]) for frame in frames]
+    model = MatrixWeighted.from_formula("count ~ treat + dose", *scaled, family="poisson")
+    assert ["HC1" in " ".join(model.fit(cov_type=own).notes) for own in ("nonrobust", "HC1")] == [True, False]
+
+
+def test_plots_show_the_results(frames):
+    results = MatrixWeighted.from_formula(FORMULA, *frames).fit("lasso")
+    labels = [text.get_text() for text in results.plot().get_legend().get_texts()]
+    assert labels == ["experiment", "observational", "combined"]
+    assert_allclose(results.plot_weight_matrix().images[0].get_array().diagonal(), np.diag(results.weight_matrix))
+    assert_allclose(results.plot_cv().lines[0].get_ydata(), results.cv_path["loss"])
+    curve = results.sensitivity("treat")
+    assert_allclose(curve.plot().lines[0].get_ydata(), curve.table["estimate"])
+    assert isinstance(results.borrowing, pd.DataFrame)
