@@ -15,7 +15,7 @@ from causalstats.exceptions import DataError, IdentificationWarning, OptionError
 from causalstats.families import FAMILIES, Family
 from causalstats.networks import tables
 from causalstats.networks.options import Options
-from causalstats.networks.preparation import Scaling, read_validation, split
+from causalstats.networks.preparation import Environments, Scaling, read_validation, split
 from causalstats.networks.problem import Problem, best_constant, forward
 from causalstats.networks.results import NetworkResults, fingerprint, mean_response
 from causalstats.networks.tuning import Choice, tune
@@ -172,6 +172,16 @@ def _notes(choice: Choice, estimator: str, problem: Problem) -> list[str]:
             f"{problem.options.holdout:.0%} of each environment's {units} were held out from training. They also "
             "guided tuning, so their risk and the test are slightly optimistic."
         )
+        if units == "clusters" and _span_environments(problem.held_out):
+            notes.append(
+                "Some clusters span several environments. The invariance test treats their parts as independent, "
+                "which is conservative if a cluster's errors agree between environments."
+            )
     else:
         notes.append("No rows were held out, so importance is measured on the training rows.")
     return notes
+
+
+def _span_environments(environments: Environments) -> bool:
+    clusters = [np.unique(rows.clusters) for rows in environments if rows.clusters is not None]
+    return len(np.unique(np.concatenate(clusters))) < sum(map(len, clusters))

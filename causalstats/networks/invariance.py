@@ -20,6 +20,8 @@ def invariance_test(family: Family, outputs: list[np.ndarray], environments: Env
     """
     if not environments:
         return TestResult.unavailable("no rows were held out")
+    if len(environments) < 2:
+        return TestResult.unavailable("there is only one environment")
     instruments = _instruments(outputs, environments)
     moments = [_moments(family, eta, rows, instruments) for eta, rows in zip(outputs, environments, strict=True)]
     masses = np.array([rows.weights_at().sum() for rows in environments], dtype=float)

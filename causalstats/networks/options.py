@@ -23,7 +23,7 @@ class Options:
     holdout: float = 0.2
     validation: Any = None
     criterion: str = "risk"
-    search: bool | None = None
+    search: bool = True
     penalty: Any = None
     layers: str | Sequence[str] | None = None
     mixture: float | None = None
@@ -49,8 +49,9 @@ class Options:
     def __post_init__(self) -> None:
         whole_number("seed", self.seed, 0)
         choose("criterion", self.criterion, CRITERIA)
-        for name in ("search", "warm_start", "progress"):
-            choose(name, getattr(self, name), (None, True, False))
+        choose("warm_start", self.warm_start, (None, True, False))
+        for name in ("search", "progress"):
+            choose(name, getattr(self, name), (True, False))
         for name, least in {"components": 0, "batch_size": 1, "steps": 1}.items():
             if getattr(self, name) is not None:
                 whole_number(name, getattr(self, name), least)
@@ -59,19 +60,19 @@ class Options:
             value = getattr(self, name)
             if (value is not None or name not in ("mixture", "weight_decay")) and non_negative(name, value) > most:
                 raise OptionError(f"{name} must be at most {most}, not {value!r}.")
+        if not self.learning_rate:
+            raise OptionError("learning_rate must be above 0.")
         if self.penalty is not None and not self.weights:
             raise OptionError("penalty is empty; give one weight, several to choose from, or leave it out.")
         if self.criterion != "risk" and self.validation is None:
             raise OptionError(f"criterion={self.criterion!r} is measured on validation=, which was not given.")
-        if self.search and (self.sets_penalty or not self.holdout):
-            raise OptionError(f"search=True needs held-out rows, and goes with none of {', '.join(_PENALTY_OPTIONS)}.")
         if self.components and (self.layers not in (None, "last") or self.warm_start is False):
             raise OptionError("components= refits the last layer of the ERM fit; leave out layers= and warm_start=.")
 
     @property
     def weights(self) -> list[float]:
         """The penalty's weights that the user gave, from the smallest."""
-        given = [] if self.penalty is None else np.ravel(np.array(self.penalty, dtype=object))
+        given: Any = [] if self.penalty is None else np.ravel(np.array(self.penalty, dtype=object))
         return sorted({non_negative("penalty", weight) for weight in given})
 
     @property

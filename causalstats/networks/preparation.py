@@ -90,21 +90,18 @@ def split(
     rows = design.rows
     if rows.weights is not None:
         rows = replace(rows, weights=rows.weights / rows.weights.mean())
-    if rows.clusters is not None and pd.Series(rows.sample).groupby(rows.clusters).nunique().max() > 1:
-        raise DataError(
-            "Some clusters span several environments, which the invariance test of a network cannot allow for. "
-            "Use clusters= that lie within environments."
-        )
+    # One order for all environments holds out a cluster that spans several of them everywhere, as far as possible.
+    units = np.arange(len(rows)) if rows.clusters is None else pd.factorize(rows.clusters)[0]
+    priority = rng.permutation(units.max() + 1)[units]
     training, held_out = [], []
     for index in pd.Series(rows.sample).groupby(pd.factorize(rows.sample)[0]).indices.values():
-        units = np.arange(len(index)) if rows.clusters is None else pd.factorize(rows.clusters[index])[0]
-        count = units.max() + 1
+        rank = np.unique(priority[index], return_inverse=True)[1]
+        count = rank.max() + 1
         if holdout and count < 2:
             raise DataError(
                 f"The environment {listed([design.samples.labels[rows.sample[index[0]]]])} has one "
                 f"{'row' if rows.clusters is None else 'cluster'}, so none can be held out. Merge it with another."
             )
-        rank = rng.permutation(count)[units]
         index, held = index[np.argsort(rank, kind="stable")], np.count_nonzero(rank < np.ceil(holdout * count))
         own = scaling.rows(rows.take(index), dtype)
         training.append(own.take(slice(held, None)))

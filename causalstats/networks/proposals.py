@@ -19,16 +19,29 @@ _MOST_FOR_PRODUCTS = 16
 _MOST_FOR_SWEEPS = 32
 _MOST_ENVIRONMENTS = 20
 _CUTS = 2
+_SHORTLISTED = 30
 
 
 def propose(environments: Environments, classes: int, term_of: np.ndarray, fixed: Terms) -> list[Terms]:
     """Promising sets of terms, each containing ``fixed``. ``term_of`` numbers each input's term, or holds -1."""
     found = _best_sets(environments, classes, term_of, fixed, curved=False)
     found += _best_sets(environments, classes, term_of, fixed, curved=True)
-    shortlist = np.where(np.isin(term_of, list(frozenset().union(*found))), term_of, -1)
-    if np.count_nonzero(shortlist >= 0) <= _MOST_FOR_PRODUCTS < np.count_nonzero(term_of >= 0):
-        found += _best_sets(environments, classes, shortlist, fixed, curved=True)
+    proposed = np.where(np.isin(term_of, list(frozenset().union(*found))), term_of, -1)
+    if np.count_nonzero(proposed >= 0) <= _MOST_FOR_PRODUCTS < np.count_nonzero(term_of >= 0):
+        found += _best_sets(environments, classes, proposed, fixed, curved=True)
     return list(dict.fromkeys([*reversed(found), *_steady_sets(environments, classes, term_of, fixed)]))
+
+
+def shortlist(rows: Rows, classes: int, term_of: np.ndarray, fixed: Terms) -> np.ndarray:
+    """``term_of`` with -1 for all but the fixed terms and those whose value or size best tracks the outcome."""
+    outcome = rows.endog[:, None] == np.arange(classes) if classes else rows.endog[:, None]
+    weights = rows.weights_at()
+    centred = (outcome - np.average(outcome, axis=0, weights=weights)) * weights[:, None]
+    strength = np.max(
+        [np.linalg.norm(centred.T @ x, axis=0) / (x.std(axis=0) + 1e-6) for x in (rows.exog, np.abs(rows.exog))], axis=0
+    )
+    strongest = list(dict.fromkeys(term_of[np.argsort(-strength)].tolist()))[:_SHORTLISTED]
+    return np.where(np.isin(term_of, [*fixed, *strongest]), term_of, -1)
 
 
 def _steady_sets(environments: Environments, classes: int, term_of: np.ndarray, fixed: Terms) -> list[Terms]:
@@ -56,7 +69,7 @@ def _best_sets(
     environments: Environments, classes: int, term_of: np.ndarray, fixed: Terms, curved: bool
 ) -> list[Terms]:
     """One stand-in's best set at each price of disagreement."""
-    width, every = np.count_nonzero(term_of >= 0), frozenset(term_of[term_of >= 0].tolist())
+    width, every = int(np.sum(term_of >= 0)), frozenset(term_of[term_of >= 0].tolist())
     measure = _stand_in(environments, classes, term_of, curved, curved and width <= _MOST_FOR_PRODUCTS)
 
     def score(price: float, terms: Terms) -> float:

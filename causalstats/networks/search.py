@@ -11,12 +11,13 @@ import numpy as np
 
 from causalstats.data import Rows
 from causalstats.networks.candidates import Candidate, assess
-from causalstats.networks.preparation import Environments, subsample
+from causalstats.networks.preparation import NARROW, Environments, subsample
 from causalstats.networks.problem import Problem, pooled
-from causalstats.networks.proposals import Terms, propose
+from causalstats.networks.proposals import Terms, propose, shortlist
 from causalstats.networks.training import Patience, train
 
 _TRAINING_ROWS = 3_000
+_ROWS_PER_INPUT = 150
 _HELD_OUT_ROWS = 5_000
 _TESTED_ROWS = 20_000
 _MOST_SETS = 120
@@ -35,12 +36,7 @@ def search(problem: Problem, term_of: np.ndarray, classes: int) -> tuple[list[Ca
     every = frozenset(term_of[term_of >= 0].tolist())
     fixed = every.intersection(term_of[problem.exogenous].tolist())
     tested = tested_rows(problem)
-    small = replace(
-        problem,
-        training=subsample(problem.training, max(_TRAINING_ROWS, 150 * len(term_of))),
-        held_out=subsample(problem.held_out, _HELD_OUT_ROWS),
-        validation=None,
-    )
+    small = _small(problem, np.sum(term_of >= 0))
     screened: dict[Terms, Candidate] = {}
 
     def better(leader: Terms, terms: Terms, margin: float = 0.0) -> Terms:
@@ -66,6 +62,28 @@ def search(problem: Problem, term_of: np.ndarray, classes: int) -> tuple[list[Ca
     if idle := _idle_terms(small, screened[leader], term_of, leader - fixed):
         leader = better(leader, leader - idle, -_MARGIN)
     return list(screened.values()), screened[leader]
+
+
+def narrowed(problem: Problem, term_of: np.ndarray, classes: int, erm: Candidate) -> np.ndarray | None:
+    """``term_of`` for a shortlist of many inputs, or None if it predicts worse than all of them, as with pixels."""
+    fixed = frozenset(term_of[problem.exogenous].tolist())
+    term_of = shortlist(Rows.stack(subsample(problem.training, _HELD_OUT_ROWS)), classes, term_of, fixed)
+    kept = term_of >= 0
+    if kept.sum() > NARROW:
+        return None
+    small = _small(problem, kept.sum()).with_inputs(lambda inputs: inputs * kept)
+    params = train(small, small.start, patience=_QUICK).params
+    risks = (
+        small.risks(params, small.held_out),
+        problem.risks(erm.fit.params, subsample(problem.held_out, _HELD_OUT_ROWS)),
+    )
+    return term_of if risks[0].mean() < risks[1].mean() * (1 + _MARGIN) else None
+
+
+def _small(problem: Problem, inputs: int) -> Problem:
+    """Enough rows to compare sets of so many inputs."""
+    training = subsample(problem.training, max(_TRAINING_ROWS, _ROWS_PER_INPUT * inputs))
+    return replace(problem, training=training, held_out=subsample(problem.held_out, _HELD_OUT_ROWS), validation=None)
 
 
 def tested_rows(problem: Problem) -> Environments:

@@ -59,8 +59,9 @@ def performance(problem: Problem, params: Parameters, design: Design, unit: floa
     records = {rows.sample[0]: measures(rows, "training_") for rows in problem.training}
     for rows in problem.held_out:
         records[rows.sample[0]] |= measures(rows, "held_out_")
-    labels = pd.Index(design.samples.labels, tupleize_cols=False, name="environment")
-    return pd.DataFrame([records[number] for number in range(len(labels))], index=labels)
+    present = sorted(records)
+    labels = pd.Index([design.samples.labels[number] for number in present], tupleize_cols=False, name="environment")
+    return pd.DataFrame([records[number] for number in present], index=labels)
 
 
 def importance(problem: Problem, params: Parameters, layout: Layout, scaling: Scaling, unit: float) -> pd.Series:

@@ -214,6 +214,6 @@ def _status(watched: dict[int, float], history: list[dict[str, float]], steps: i
     )
     if not first or not second:
         return "not converged"
-    lowest = min(*first, np.mean(second) if noisy else min(second))
+    lowest = min(*first, float(np.mean(second)) if noisy else min(second))
     scale = max(first[0] - lowest, min(abs(lowest), 0.2))
     return "converged" if min(first) - lowest <= _STILL_FALLING * scale else "not converged"

@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from causalstats.exceptions import ConvergenceError, OptionError
+from causalstats.exceptions import ConvergenceError
 from causalstats.networks.candidates import Candidate, assess
 from causalstats.networks.path import components, penalised_path, penalty_of
 from causalstats.networks.preparation import NARROW
 from causalstats.networks.problem import Problem
-from causalstats.networks.search import search, tested_rows
+from causalstats.networks.search import narrowed, search, tested_rows
 from causalstats.networks.training import train
 
 _SERIOUS = 0.5  # A best set of inputs with a larger violation has to compete with the penalised fits.
@@ -40,16 +40,20 @@ def tune(problem: Problem, estimator: str, term_of: np.ndarray, classes: int) ->
     """Train the candidates and choose one, from the training environments or from the validation environment."""
     options, used = problem.options, term_of >= 0
     penalty = penalty_of(problem, estimator)
-    screened, finalists = [], []
-    if estimator == "CoCo" and _searches(problem, used):
-        screened, winner = search(problem, term_of, classes)
-        finalists = [refit for refit in [_refit(problem, winner)] if refit.usable]
+    screened: list[Candidate] = []
+    finalists: list[Candidate] = []
+    erm = _erm(problem, used) if used.sum() > NARROW else None
+    if estimator == "CoCo" and _searches(problem):
+        searched = term_of if erm is None else narrowed(problem, term_of, classes, erm)
+        if searched is not None:
+            screened, winner = search(problem, searched, classes)
+            finalists = [refit for refit in [_refit(problem, winner)] if refit.usable]
     by_search = Choice([*screened, *finalists], finalists[0], _search_reason(len(screened))) if finalists else None
     untuned = not options.weights and problem.validation is None
     if by_search and untuned and by_search.chosen.violation < _SERIOUS:
         return by_search
 
-    erm = assess(problem, train(problem, problem.start), "ERM", used)
+    erm = erm or _erm(problem, used)
     # A penalty has nothing to act on where ERM's residuals already look alike in all environments.
     needless = estimator == "ERM" or (untuned and not erm.rejected)
     if by_search and needless:
@@ -81,12 +85,13 @@ def tune(problem: Problem, estimator: str, term_of: np.ndarray, classes: int) ->
     return Choice([*screened, *finalists], chosen, reason, erm if rank else None)
 
 
-def _searches(problem: Problem, used: np.ndarray) -> bool:
-    options, narrow = problem.options, used.sum() <= NARROW
-    if options.search and not narrow:
-        raise OptionError(f"search=True handles up to {NARROW} columns, not {used.sum()}; leave it out.")
-    possible = narrow and bool(options.holdout) and not options.sets_penalty
-    return possible if options.search is None else options.search
+def _erm(problem: Problem, used: np.ndarray) -> Candidate:
+    return assess(problem, train(problem, problem.start), "ERM", used)
+
+
+def _searches(problem: Problem) -> bool:
+    options = problem.options
+    return options.search and bool(options.holdout) and not options.sets_penalty and len(problem.training) > 1
 
 
 def _refit(problem: Problem, winner: Candidate) -> Candidate:
