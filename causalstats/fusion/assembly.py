@@ -18,7 +18,7 @@ from causalstats.fusion.intervals import average_covariance
 from causalstats.fusion.options import Options
 from causalstats.fusion.priors import KINDS
 from causalstats.fusion.replicates import FusionRefit, trusting
-from causalstats.fusion.results import GIVEN, FusionResults
+from causalstats.fusion.results import GIVEN, FusionResults, covariance_df
 from causalstats.fusion.weights import Setting, Weight, weigh
 from causalstats.results import Results
 
@@ -86,13 +86,9 @@ def _combined(
 ) -> FusionResults:
     basis, options, (experiment, other) = setting.basis, setting.options, alone
     names, matrix = setting.names, basis.matrix
-    raw = (
-        Evidence.of(setting.pair, options.ignore).contrast
-        if np.isfinite(setting.pair.experiment.support)
-        else setting.contrast
-    )
-    dfs = [fit.df if fit.cov_type != "HC1" and fit.cov_type != "HC3" else fit.df_resid for fit in alone]
-    conflict = conflict_test(setting.pair, raw, (dfs[0], dfs[1]))
+    sandwich = bool(np.isfinite(setting.pair.experiment.support))
+    unsteadied = Evidence.of(setting.pair, options.ignore).contrast if sandwich else setting.contrast
+    conflict = conflict_test(unsteadied, (covariance_df(experiment), covariance_df(other)), sandwich)
 
     weights, bias = np.eye(len(names)), np.full(len(names), np.nan)
     weights[:, basis.kept] -= np.linalg.solve(matrix[basis.kept].T, (matrix @ weight.pull[0]).T).T

@@ -163,14 +163,9 @@ class Evidence:
         return cls(contrast, pair.columns[used], units, experiment.bread, bread, other.rows)
 
 
-def conflict_test(pair: Pair, contrast: Contrast, dfs: tuple[float, float]) -> TestResult:
-    """Wald's test of no bias. The p-value allows for the error in S, by Satterthwaite's degrees of freedom.
-
-    ``dfs`` are those of the two covariances. A sandwich is a noisy matrix, for which Hotelling's law applies; any other
-    covariance has only a noisy scale.
-    """
+def conflict_test(contrast: Contrast, dfs: tuple[float, float], sandwich: bool) -> TestResult:
+    """Wald's test of no bias. The p-value allows for the error in S, by Satterthwaite's rule on the two ``dfs``."""
     size, precision, link = contrast.difference.shape[1], contrast.precision[0], contrast.link[0]
-    sandwich = np.isfinite(pair.experiment.support)
     if sandwich and min(dfs) < size:
         return TestResult.unavailable(f"unavailable: a source has too few clusters to compare {size} coefficients")
     statistic = max(float(contrast.difference[0] @ precision @ contrast.difference[0]), 0.0)
@@ -178,8 +173,18 @@ def conflict_test(pair: Pair, contrast: Contrast, dfs: tuple[float, float]) -> T
     noise = share**2 / dfs[0] + (1 - share) ** 2 / dfs[1]
     if noise == 0:
         return TestResult.chi2(statistic, size)
-    df = 1 / noise - sandwich * (size - 1)
-    return TestResult(statistic, size, float(special.fdtrc(size, df, statistic / size * df * noise)))
+    if sandwich:
+        return TestResult(statistic, size, sandwich_pvalue(statistic, size, 1 / noise))
+    return TestResult(statistic, size, float(special.fdtrc(size, 1 / noise, statistic / size)))
+
+
+def sandwich_pvalue(statistic: float, size: int, df: float) -> float:
+    """Hotelling's law for a Wald statistic on a sandwich covariance, which a chi-squared law rejects far too often.
+
+    Scores have heavier tails than normal draws, so only half of the spare degrees of freedom are counted.
+    """
+    spare = (df - size) / 2 + 1
+    return float(special.fdtrc(size, spare, statistic / size * spare / (spare + size - 1))) if df >= size else np.nan
 
 
 def _own_scale(information: np.ndarray, intercept: int | None) -> np.ndarray:

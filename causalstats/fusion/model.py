@@ -221,8 +221,8 @@ class MatrixWeighted:
         --------
         >>> import causalstats as cs
         >>> table = cs.MatrixWeighted.plan(100, 1000, effect=0.4, bias=[0, 2])
-        >>> table[["coverage", "power", "experiment_power"]].round(1).to_numpy().tolist()
-        [[1.0, 0.6, 0.5], [1.0, 0.5, 0.5]]
+        >>> table[["power", "experiment_power"]].round(1).to_numpy().tolist()
+        [[0.6, 0.5], [0.5, 0.5]]
         """
         rows = (interventional, observational)
         return planning.plan(

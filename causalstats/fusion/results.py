@@ -6,12 +6,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from causalstats.exceptions import DataError, IdentificationError, OptionError, listed, probability
 from causalstats.fusion import plots
 from causalstats.fusion.algebra import ratio
 from causalstats.fusion.bootstrap import FusionBootstrap
-from causalstats.fusion.evidence import Contrast
+from causalstats.fusion.evidence import Contrast, sandwich_pvalue
 from causalstats.fusion.intervals import Bounded, Leaning, nearest_beyond
 from causalstats.fusion.options import read_interval
 from causalstats.fusion.sensitivity import Sensitivity
@@ -138,7 +139,7 @@ class FusionResults(Results):
         >>> import causalstats as cs
         >>> results = cs.MatrixWeighted.from_estimates((0.30, 0.2**2), (0.35, 0.05**2)).fit()
         >>> round(results.sensitivity().breakdown, 2)
-        0.35
+        0.31
         """
         names, alpha = shared_plots.shown(self.layout, term), probability("alpha", alpha)
         if term is not None and len(names) > 1:
@@ -203,14 +204,17 @@ class FusionResults(Results):
     def _joint(self, contrasts: np.ndarray, values: np.ndarray, use_f: bool) -> Any:
         if (plain := self._plain()) is not None:
             return Results._joint(plain, contrasts, values, use_f)
-        if len(contrasts) == 1:  # The statistic that has t_test's p-value.
-            score = critical_value(self._pvalue(contrasts, values)[0], self.df if use_f else np.inf)
-            return wald_results(np.array([min(abs(score), 1e150)]), np.eye(1), self.df, use_f)
+        if len(contrasts) == 1:
+            return _with_pvalue(self._pvalue(contrasts, values)[0], 1, self.df, use_f)
         covariance = contrast_covariance(contrasts, self.interventional.covariance)
         centre, point = contrasts @ self.interventional.coefficients, contrasts @ self.coefficients
-        return wald_results(
-            nearest_beyond(values, point, centre, np.nan_to_num(covariance)), covariance, self.df, use_f
-        )
+        offset = nearest_beyond(values, point, centre, np.nan_to_num(covariance))
+        if self.cov_type in ("nonrobust", GIVEN):
+            return wald_results(offset, covariance, self.df, use_f)
+        plain = wald_results(offset, covariance, self.df, use_f=False)
+        size = int(plain.df_denom)
+        pvalue = sandwich_pvalue(float(plain.statistic), size, covariance_df(self.interventional))
+        return _with_pvalue(pvalue, size, self.df, use_f)
 
     def _plain(self) -> Results | None:
         """The results whose ordinary inference is the one asked for, if there are any."""
@@ -273,3 +277,18 @@ class FusionResults(Results):
         if self.cov_type == GIVEN:
             raise DataError("A bootstrap needs the data, and a model from estimates has no rows; use conf_int().")
         return super()._data()
+
+
+def covariance_df(fit: Results) -> float:
+    """The degrees of freedom behind one source's covariance."""
+    return fit.df_resid if fit.cov_type.startswith("HC") else fit.df
+
+
+def _with_pvalue(pvalue: float, size: int, df: float, use_f: bool) -> Any:
+    """The joint test whose statistic has this p-value."""
+    pvalue = max(pvalue, 1e-300)
+    if use_f and np.isfinite(df):
+        statistic = df * (1 / special.betaincinv(df / 2, size / 2, pvalue) - 1)
+    else:
+        statistic = special.chdtri(size, pvalue)
+    return wald_results(np.full(size, np.sqrt(statistic / size)), np.eye(size), df, use_f)

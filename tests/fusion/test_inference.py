@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
+from benchmarks.fusion_coverage import draw
 from causalstats.fusion import MatrixWeighted
 from causalstats.fusion.intervals import Leaning
 from causalstats.simulate.fusion import confounded
@@ -108,3 +109,13 @@ def test_sensitivity_says_which_bounds_the_data_reject():
     assert curve.least_bias == pytest.approx(2 - stats.norm.ppf(0.975) * np.sqrt(0.05))
     assert curve.breakdown < curve.regained < np.inf
     assert "reject any bound below" in str(curve)
+
+
+def test_joint_tests_allow_for_a_noisy_cluster_covariance():
+    rejected = []
+    for seed in range(60):
+        results = draw(seed, 10, (200, 200), 0, "clustered").fit("plugin")
+        tests = results.wald_test(np.eye(10)), results.conflict_test, results.interventional.wald_test(np.eye(10))
+        rejected.append([test.pvalue < 0.05 for test in tests])
+    joint, conflict, uncorrected = np.mean(rejected, axis=0)
+    assert max(joint, conflict) <= 0.1 < 0.2 < uncorrected

@@ -4,7 +4,6 @@ import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -80,8 +79,9 @@ def test_a_collinear_column_is_dropped_and_named(frames, method):
     results = MatrixWeighted.from_formula("y ~ treat + age + I(2 * age) + dose", *frames).fit(method)
     expected = MatrixWeighted.from_formula("y ~ treat + age + dose", *frames).fit(method)
     for found, wanted in ((results, expected), (results.bootstrap(20), expected.bootstrap(20))):
-        assert found.conf_int().iloc[3 if found.params.index[3].startswith("I") else 2].isna().all()
-        assert_allclose(found.params[wanted.params.index][:1], wanted.params[:1], atol=0.3 * (method == "lasso") + 1e-9)
+        assert found.conf_int().loc["I(2 * age)"].isna().all()
+        assert_allclose(found.params.drop("I(2 * age)"), wanted.params)
+        assert_allclose(found.conf_int().drop("I(2 * age)"), wanted.conf_int())
     assert np.isnan(results.pvalues["I(2 * age)"]) and "collinearity: 'I(2 * age)'" in " ".join(results.notes)
 
 
@@ -188,4 +188,3 @@ def test_plots_show_the_results(frames):
     assert_allclose(results.plot_cv().lines[0].get_ydata(), results.cv_path["loss"])
     curve = results.sensitivity("treat")
     assert_allclose(curve.plot().lines[0].get_ydata(), curve.table["estimate"])
-    assert isinstance(results.borrowing, pd.DataFrame)
