@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 from causalstats.data import Design, Layout, Samples
+from causalstats.exceptions import OptionError, listed
 from causalstats.fusion import notes
 from causalstats.fusion.algebra import invert
 from causalstats.fusion.estimates import Estimates
-from causalstats.fusion.evidence import Evidence, conflict_test
+from causalstats.fusion.evidence import conflict_test
 from causalstats.fusion.fitting import fit_design
 from causalstats.fusion.folds import Folds
 from causalstats.fusion.intervals import average_covariance
@@ -53,6 +54,8 @@ def from_estimates(estimates: Estimates, options: Options, interval: Interval) -
         alone.append(_alone(layout, estimates.samples, number, params, covariance, GIVEN, given.df, given.df))
     relation = "independent" if pair.overlap is None else "related by the given cross-covariance"
     remarks = [f"The two estimates are taken to be normal, with the given covariances, and {relation}."]
+    if not estimates.samples.counts[0]:
+        remarks.append("Extra rows cannot be counted without the experiment's size; pass nobs= to from_estimates.")
     return _combined(setting, weigh(setting), estimates.samples, alone, interval, remarks)
 
 
@@ -86,9 +89,13 @@ def _combined(
 ) -> FusionResults:
     basis, options, (experiment, other) = setting.basis, setting.options, alone
     names, matrix = setting.names, basis.matrix
+    if options.bounds and not np.isin(list(options.bounds), setting.evidence.columns).any():
+        raise OptionError(
+            f"No observational estimate of {listed(names[at] for at in options.bounds)} is in use, so it has no bias "
+            "to declare. External controls act through the intercept and the covariates; name those."
+        )
     sandwich = bool(np.isfinite(setting.pair.experiment.support))
-    unsteadied = Evidence.of(setting.pair, options.ignore).contrast if sandwich else setting.contrast
-    conflict = conflict_test(unsteadied, (covariance_df(experiment), covariance_df(other)), sandwich)
+    conflict = conflict_test(setting.plain, (covariance_df(experiment), covariance_df(other)), sandwich)
 
     weights, bias = np.eye(len(names)), np.full(len(names), np.nan)
     weights[:, basis.kept] -= np.linalg.solve(matrix[basis.kept].T, (matrix @ weight.pull[0]).T).T
@@ -101,7 +108,7 @@ def _combined(
 
     slopes, average = np.flatnonzero(np.arange(len(basis.kept)) != basis.intercept), None
     if options.method == "adaptive" and len(slopes) >= _FEWEST_AVERAGED:
-        average = basis.to_covariance(average_covariance(setting.contrast, weight.shift, weight.covariance, slopes)[0])
+        average = basis.to_covariance(average_covariance(setting.plain, weight.shift, weight.covariance, slopes)[0])
     kind = "valid" if interval[0] == "average" and average is None else interval[0]
     if kind != interval[0]:
         remarks = [
@@ -116,7 +123,7 @@ def _combined(
         estimator="MatrixWeighted",
         layout=experiment.layout,
         samples=samples,
-        notes=(*found, *remarks, *notes.assumptions(options, names, experiment)),
+        notes=(*found, *remarks, *notes.assumptions(options, names, setting.evidence.columns, experiment)),
         coefficients=experiment.coefficients + matrix @ weight.shift[0],
         covariance=experiment.covariance
         if options.method == "interventional"
@@ -138,6 +145,7 @@ def _combined(
         bias=bias,
         trusting_coefficients=basis.to_params(trusting(setting)),
         contrast=setting.contrast,
+        plain_contrast=setting.plain,
         basis_matrix=matrix,
         average_covariance=average,
     )

@@ -88,6 +88,8 @@ class Contrast:
     difference, variance : (replicates, q) and (replicates, q, q): d and S
     cross : (replicates, k, q) G, which is minus the covariance of a and d
     link : (replicates, q, k) L
+    face_value : (replicates, k, q) the gain that puts the observational estimates in place of the experiment's, and
+        refits the rest by the experiment's own loss
     intercept : its position in d, or None
     """
 
@@ -97,19 +99,12 @@ class Contrast:
     variance: np.ndarray
     cross: np.ndarray
     link: np.ndarray
+    face_value: np.ndarray
     intercept: int | None
 
     @cached_property
     def precision(self) -> np.ndarray:
         return invert(self.variance)
-
-    @cached_property
-    def face_value(self) -> np.ndarray:
-        """(replicates, k, q): the gain that puts the observational estimates in place of the experiment's."""
-        if self.link.shape[1] == self.link.shape[2]:
-            return np.linalg.inv(self.link)
-        shared = (self.covariance + _ROUNDING * np.eye(self.link.shape[2])) @ self.link.mT
-        return shared @ invert(self.link @ shared)
 
     @property
     def slopes(self) -> np.ndarray:
@@ -156,8 +151,10 @@ class Evidence:
         variance = (variance + variance.mT) / 2 + _ROUNDING * np.eye(len(used))
         difference = times(scaling, other.coefficients - pair.expected)
         intercept = used.tolist().index(pair.intercept) if pair.intercept in used.tolist() else None
+        shared = experiment.bread @ link.mT
+        face_value = np.linalg.inv(link) if link.shape[1] == link.shape[2] else shared @ invert(link @ shared)
         contrast = Contrast(
-            experiment.coefficients, experiment.covariance, difference, variance, cross, link, intercept
+            experiment.coefficients, experiment.covariance, difference, variance, cross, link, face_value, intercept
         )
         bread = scaling @ other.bread @ scaling.mT
         return cls(contrast, pair.columns[used], units, experiment.bread, bread, other.rows)

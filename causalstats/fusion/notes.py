@@ -66,11 +66,12 @@ def findings(conflict: TestResult, method: str, kinds: dict[str, float], interce
     return notes
 
 
-def assumptions(options: Options, names: tuple[str, ...], experiment: Any) -> list[str]:
+def assumptions(options: Options, names: tuple[str, ...], compared: np.ndarray, experiment: Any) -> list[str]:
     """What the user declared, and what limits the experiment's own inference."""
+    declared = {at: bounds for at, bounds in options.bounds.items() if at in compared}
     groups = {
-        "Declared unconfounded": [at for at, bounds in options.bounds.items() if bounds == (0, 0)],
-        "The bias is declared bounded for": [at for at, bounds in options.bounds.items() if bounds != (0, 0)],
+        "Declared unconfounded": [at for at, bounds in declared.items() if bounds == (0, 0)],
+        "The bias is declared bounded for": [at for at, bounds in declared.items() if bounds != (0, 0)],
         "Observational estimates are ignored for": options.ignore,
         "Borrowing is restricted to": options.borrow or (),
     }

@@ -77,8 +77,10 @@ class FusionResults(Results):
     weights: np.ndarray
     bias: np.ndarray
     trusting_coefficients: np.ndarray
-    # In standardised coordinates, which ``basis_matrix`` (columns, k) turns into the caller's.
+    # In standardised coordinates, which ``basis_matrix`` (columns, k) turns into the caller's. The first
+    # contrast is the one behind the weight, and the second has the user's own covariances.
     contrast: Contrast
+    plain_contrast: Contrast
     basis_matrix: np.ndarray
     average_covariance: np.ndarray | None
 
@@ -148,7 +150,7 @@ class FusionResults(Results):
         if not (row @ self.basis_matrix).any():
             raise IdentificationError(f"{names[0]!r} was omitted because of collinearity, so it has no estimate.")
         gain = (row @ self.basis_matrix @ self.contrast.face_value[0])[0]
-        margin = critical_value(alpha, self.df) * np.sqrt(gain @ self.contrast.variance[0] @ gain)
+        margin = critical_value(alpha, self.df) * np.sqrt(gain @ self.plain_contrast.variance[0] @ gain)
         gap = (float(gain @ self.contrast.difference[0]), float(margin))
         return Sensitivity.of(names[0], lambda bounds: self._bounded(row, bounds), gap, max_bias, alpha)
 
@@ -232,7 +234,7 @@ class FusionResults(Results):
     def _bounded(self, contrasts: np.ndarray, bounds: np.ndarray) -> Bounded:
         estimate, error, df = self._own(contrasts)
         return Bounded.of(
-            self.contrast, contrasts @ self.basis_matrix, estimate, error, min(df, self.observational.df), bounds
+            self.plain_contrast, contrasts @ self.basis_matrix, estimate, error, min(df, self.observational.df), bounds
         )
 
     def _own(self, contrasts: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:

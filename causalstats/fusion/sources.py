@@ -16,6 +16,7 @@ EXPERIMENT, OBSERVATIONAL = 0, 1
 _ONLY = np.eye(2)
 _SPANNED = 1e-9
 _OVERDISPERSED = 1.5
+_PROBES = 24
 _REFINED_CELLS = 2**18
 
 
@@ -92,6 +93,12 @@ class Sources:
                 f"The observational sample cannot estimate {listed(fixed)}, which has no variation of its own there. "
                 "It gains only through the other coefficients, whose observational estimates absorb it."
             )
+        if design.in_memory and design.layout.family == "gaussian" and _share_rows(design, self.pair.columns):
+            notes.append(
+                "Rows of the experiment appear in the observational sample too. The samples must be independent, or "
+                "the conflict is understated and intervals can be too short. Remove those rows from one sample, or use "
+                "from_estimates with cross_covariance."
+            )
         if design.layout.family == "poisson" and cov_type == "nonrobust" and max(self.dispersions) > _OVERDISPERSED:
             notes.append(
                 f"The counts vary {max(self.dispersions):.1f} times as much as Poisson counts, so the intervals are "
@@ -167,3 +174,22 @@ def _aliases(design: Design, recorded: np.ndarray, estimated: np.ndarray) -> np.
         root = design.roots[OBSERVATIONAL]
         link[:, spanned] = np.linalg.lstsq(root[:, estimated], root[:, recorded[spanned]])[0]
     return link
+
+
+def _share_rows(design: Design, columns: np.ndarray) -> bool:
+    """Whether many of a few experimental rows recur exactly, where outcomes are too fine for that to be chance."""
+    own, other = design.parts
+    probes = own.take(_spread_out(own.endog))
+    matches = other.take(np.flatnonzero(np.isin(other.endog, probes.endog)))
+    same = matches.exog[:, columns] == probes.exog[np.searchsorted(probes.endog, matches.endog)][:, columns]
+    if len(np.unique(matches.endog[same.all(axis=1)])) < max(len(probes) / 4, 5):
+        return False
+    values = other.endog[_spread_out(other.endog[:1000])]
+    return bool(np.mean(np.unique(other.endog[np.isin(other.endog, values)], return_counts=True)[1] == 1) > 0.85)
+
+
+def _spread_out(values: np.ndarray) -> np.ndarray:
+    """The positions of a few distinct values, in increasing order of value."""
+    step = len(values) // 1000 + 1
+    firsts = np.unique(values[::step], return_index=True)[1] * step
+    return firsts[:: len(firsts) // _PROBES + 1]

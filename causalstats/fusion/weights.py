@@ -20,10 +20,14 @@ from causalstats.fusion.options import Options
 
 @dataclass(frozen=True, eq=False)
 class Setting:
-    """What a weight may use. ``folds`` is called only by those that need the experiment's loss."""
+    """What a weight may use. ``folds`` is called only by those that need the experiment's loss.
+
+    ``evidence`` may rest on steadied covariances. ``plain`` has the user's own, from which errors are reported.
+    """
 
     pair: Pair
     evidence: Evidence
+    plain: Contrast
     basis: Basis
     names: tuple[str, ...]
     options: Options
@@ -43,16 +47,11 @@ class Setting:
         if set(pair.columns.tolist()) <= set(options.ignore):
             raise OptionError("ignore= leaves no observational coefficient; use method='interventional' for that.")
         singular = any(own.support < own.coefficients.shape[1] for own in (pair.experiment, pair.observational))
-        steady = options.method == "adaptive" or singular
-        return cls(
-            pair,
-            Evidence.of(pair.steadied() if steady else pair, options.ignore),
-            basis,
-            names,
-            options,
-            folds,
-            reported,
-        )
+        evidence = Evidence.of(pair, options.ignore)
+        plain = evidence.contrast
+        if singular or (options.method == "adaptive" and np.isfinite(pair.experiment.support)):
+            evidence = Evidence.of(pair.steadied(), options.ignore)
+        return cls(pair, evidence, plain, basis, names, options, folds, reported)
 
     @property
     def contrast(self) -> Contrast:
@@ -109,6 +108,8 @@ def _adaptive(setting: Setting) -> Weight:
     if setting.options.borrow is not None:  # What may not move keeps the experiment's sampling error.
         covariance = contrast.covariance - movable @ learned - learned @ movable.mT + movable @ learned @ movable.mT
     gain = movable @ contrast.cross @ posterior.precision
+    if setting.plain is not contrast:
+        covariance = covariance + setting.plain.covariance_with(gain) - contrast.covariance_with(gain)
     bias = np.where(bounds[1] == 0, 0.0, contrast.difference - times(contrast.variance, score))
     details = {"kinds": posterior.kinds, "intercept": posterior.intercept}
     return Weight(times(gain, contrast.difference), gain @ contrast.link, covariance, bias, details)
@@ -188,7 +189,7 @@ def _interventional_ridge(setting: Setting) -> Weight:
     pull = setting.movable @ invert(gram + prior) @ prior
     keep = np.eye(len(basis.kept)) - pull
     return Weight(
-        -times(pull, contrast.estimate), pull, keep @ contrast.covariance @ keep.mT, contrast.difference, details
+        -times(pull, contrast.estimate), pull, keep @ setting.plain.covariance @ keep.mT, contrast.difference, details
     )
 
 
@@ -229,7 +230,7 @@ def _rank_one(setting: Setting, bias: np.ndarray) -> Weight:
 def _from_gain(setting: Setting, gain: np.ndarray) -> Weight:
     contrast, gain = setting.contrast, setting.movable @ gain
     shift, pull = times(gain, contrast.difference), gain @ contrast.link
-    return Weight(shift, pull, contrast.covariance_with(gain), contrast.difference)
+    return Weight(shift, pull, setting.plain.covariance_with(gain), contrast.difference)
 
 
 def _tuning(setting: Setting, solution: penalised.Solution, unit: float | np.ndarray) -> dict[str, np.ndarray | None]:

@@ -119,3 +119,9 @@ def test_joint_tests_allow_for_a_noisy_cluster_covariance():
         rejected.append([test.pvalue < 0.05 for test in tests])
     joint, conflict, uncorrected = np.mean(rejected, axis=0)
     assert max(joint, conflict) <= 0.1 < 0.2 < uncorrected
+
+
+def test_a_fit_that_borrows_nothing_has_the_experiments_robust_errors(frames):
+    biased = frames[1].assign(y=frames[1]["y"] + 1e4 * (frames[1]["treat"] - frames[1]["dose"]))
+    results = MatrixWeighted.from_formula("y ~ treat + dose", frames[0], biased, clusters="ward").fit()
+    assert_allclose(results.bse, results.interventional.bse, rtol=1e-3)

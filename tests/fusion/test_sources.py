@@ -92,6 +92,21 @@ def test_what_a_source_cannot_estimate_is_refused_by_name(frames):
         MatrixWeighted.from_formula(FORMULA, trial, registry.query("treat == 0")).fit("observational")
 
 
+def test_a_declaration_that_could_do_nothing_is_refused(frames):
+    with pytest.raises(OptionError, match="No observational estimate of 'treat'"):
+        MatrixWeighted.from_formula(FORMULA, frames[0], frames[1].query("treat == 0")).fit(unconfounded="treat")
+
+
+def test_shared_rows_are_pointed_out(frames):
+    def noted(formula, registry):
+        return "appear in the observational" in " ".join(
+            MatrixWeighted.from_formula(formula, frames[0], registry).fit().notes
+        )
+
+    assert noted(FORMULA, pd.concat([frames[1], frames[0].query("treat == 1")]))
+    assert not any(noted(f"np.round(y, {digits}) ~ treat", frames[1]) for digits in range(5))
+
+
 def test_nsw_with_the_survey_controls(data_folder):
     trial, survey = (pd.read_csv(data_folder / f"lalonde_{name}.csv") for name in ("nsw", "cps"))
     formula = "re78 ~ " + " + ".join(trial.columns.drop("re78"))

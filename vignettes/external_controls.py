@@ -1,0 +1,106 @@
+# %% [markdown]
+# # A trial with external controls
+#
+# Did job training raise earnings, and can 15,992 survey respondents sharpen the answer of a trial of 445 men?
+#
+# The trial is the National Supported Work experiment (LaLonde 1986; Dehejia and Wahba 1999). The external controls come
+# from the Current Population Survey (CPS), and none of them was trained. The outcome is earnings in 1978, in dollars.
+
+# %%
+import matplotlib.pyplot as plt
+import pandas as pd
+from causaldata import cps_mixtape, nsw_mixtape
+
+import causalstats as cs
+
+trial, survey = nsw_mixtape.load_pandas().data, cps_mixtape.load_pandas().data
+treated, controls = trial[trial["treat"] == 1], trial[trial["treat"] == 0]
+groups = {"treated": treated, "trial controls": controls, "survey": survey}
+columns = ["age", "educ", "black", "marr", "re75", "re78"]
+print(pd.DataFrame({name: group[columns].astype(float).mean() for name, group in groups.items()}).round(2))
+
+# %% [markdown]
+# The respondents are older, better educated and far better paid. Set against them, the trained men earn \$8,498 *less*;
+# set against the trial's own controls, \$1,794 more.
+#
+# ## Combine the two
+#
+# The survey has a `treat` column of zeros, so it estimates only the earnings of the untreated. Earnings are skewed and
+# more variable among the treated, so we ask for a robust covariance.
+
+# %%
+formula = "re78 ~ treat + age + educ + black + hisp + marr + nodegree + re74 + re75"
+model = cs.MatrixWeighted.from_formula(formula, interventional=trial, observational=survey)
+results = model.fit(cov_type="HC1")
+print(results.summary())
+
+# %% [markdown]
+# The sources conflict, even after adjustment. The effect of training borrows little, and stays near the
+# trial's estimate. Pooling the rows, as if they came from one study, nearly halves it:
+
+# %%
+fits = {
+    "trial alone": results.interventional,
+    "adaptive": results,
+    "pooled, usual interval": model.fit("pooled", cov_type="HC1", interval="wald"),
+}
+cs.compare(fits).plot("treat").set_xlabel("Effect on earnings in 1978, dollars")
+
+# %% [markdown]
+# ## How much bias could we allow?
+#
+# Suppose that the survey's regression predicts what the trained men would have earned without training, to within some
+# number of dollars. Each such bound gives an estimate and an interval.
+
+# %%
+curve = results.sensitivity("treat")
+print(curve)
+curve.plot()
+
+# %% [markdown]
+# Someone who trusts the survey fully gets a shorter interval, and finds no significant effect. That finding needs the
+# bias to be below a few hundred dollars, which the trial's own controls make doubtful. Under any looser bound the
+# trial's conclusion stands.
+#
+# ## External controls that deserve trust
+#
+# For contrast, move a random 200 of the trial's 260 controls to the external sample. They cannot be biased, but the fit
+# is not told so.
+
+# %%
+external = controls.sample(200, random_state=0)
+small = cs.MatrixWeighted.from_formula(formula, trial.drop(external.index), external).fit(cov_type="HC1")
+print(small.borrowing.loc[["treat"]].round(2))
+fits = {"60 controls": small.interventional, "60 and 200 external": small, "all 260": results.interventional}
+cs.compare(fits).plot("treat").set_xlabel("Effect on earnings in 1978, dollars")
+
+# %% [markdown]
+# ## Planning the next trial
+#
+# Would 200 randomised men and 2,000 external controls do, for an effect of \$1,800? The answer depends on a bias that
+# is not known in advance.
+
+# %%
+plan = cs.MatrixWeighted.plan(200, 2000, effect=1800, sd=6500, controls_only=True, bias=range(-4000, 4001, 500))
+figure, axes = plt.subplots(1, 2, figsize=(8, 3.2), layout="constrained")
+for ax, name, label in zip(axes, ("rmse", "power"), ("Root mean squared error", "Power"), strict=True):
+    ax.plot(plan[name], label="with external controls")
+    ax.plot(plan[f"experiment_{name}"], linestyle="--", label="trial alone")
+    ax.set(xlabel="Bias of the external controls, dollars", ylabel=label)
+axes[1].legend(frameon=False)
+print(f"Coverage runs from {plan['coverage'].min():.1%} to {plan['coverage'].max():.1%}.")
+
+# %% [markdown]
+# ## Conclusion
+#
+# Training raised earnings by about \$1,600, with a 95% interval from a few hundred dollars to about \$3,000. The survey
+# adds little to that, and the fit says so.
+#
+# ## What this cannot tell
+#
+# - The effect is for men like those in the trial. No survey respondent was trained, so it says nothing about them.
+# - Only `treat` was randomised. The other coefficients describe the trial's population, and are not causal effects.
+# - The conflict test cannot say why the sources differ: a hidden cause, a curve that is not linear, or another way of
+#   measuring earnings.
+# - External controls are not free. A bias of one or two standard errors is too small to detect, and costs error and
+#   power, though not coverage.
