@@ -85,7 +85,7 @@ class ERM(Model):
     >>> import causalstats as cs
     >>> sim = cs.simulate.five_cases(5, seed=0)
     >>> cs.ERM(sim.endog, sim.exog, sim.env).fit().params.round(1).to_dict()
-    {'x1': 1.3, 'z': 0.4}
+    {'x1': 1.5, 'z': 0.3}
     """
 
     def fit(self, *, cov_type: str | None = None, cov_kwds: Keywords = None, **options: Any) -> Any:
@@ -230,7 +230,7 @@ class AnchorRegression(PenalisedModel):
     >>> import causalstats as cs
     >>> sim = cs.simulate.five_cases(5, seed=0)
     >>> cs.AnchorRegression(sim.endog, sim.exog, sim.env).path([1, 10_000])["z"].round(1).abs().tolist()
-    [0.4, 0.0]
+    [0.3, 0.0]
     """
 
     _options = ("gamma",)

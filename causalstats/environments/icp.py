@@ -66,7 +66,7 @@ def icp(task: Task, alpha: float = 0.05, test: str | None = None) -> Estimate:
         return Estimate(
             task.forced, fit, None, np.inf, "No interval is given.", subsets.notes, doubt, settings, accepted
         )
-    best, confirmed = subsets.columns[masks[order[0]]], masks.all(axis=0)
+    best, confirmed = subsets.columns[masks[order[0]]], np.asarray(masks.all(axis=0))
     coefficients = regress(design, "nonrobust", best).coefficients[:, confirmed[masks[order[0]]]]
     note = (
         f"{len(numbers):,} of {len(subsets):,} sets are accepted. A column is kept if it is in all of them, with its "
@@ -122,7 +122,8 @@ def _two_sample_pvalues(
     usable = (counts > 1) & (others > 1)
     own_df, other_df = counts[usable] - 1, others[usable] - 1
     own, other = within[:, usable] / own_df, np.maximum(other_within[:, usable], 1e-300) / other_df
-    level = alpha / (2 * len(counts))
+    tests = 2 * (len(counts) - 1)  # With two environments, both comparisons are the same one.
+    level = alpha / tests
     ratio = own / other * (other_totals / others * counts / totals)[usable]
     low, high = special.fdtri(own_df, other_df, level / 2), 1 / special.fdtri(other_df, own_df, level / 2)
     near = ((low < ratio) & (ratio < high)).all(axis=1)
@@ -131,7 +132,7 @@ def _two_sample_pvalues(
     of_means = special.stdtr(welch_df, -np.abs(mean - other_mean)[near][:, usable] / np.sqrt(own + other))
     below = special.fdtr(own_df, other_df, ratio[near])
     pvalues = np.zeros(len(mean))
-    pvalues[near] = 4 * len(counts) * np.minimum(of_means, np.minimum(below, 1 - below)).min(axis=1, initial=1.0)
+    pvalues[near] = 2 * tests * np.minimum(of_means, np.minimum(below, 1 - below)).min(axis=1, initial=1.0)
     return np.minimum(pvalues, 1.0)
 
 

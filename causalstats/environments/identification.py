@@ -150,7 +150,7 @@ def _situation(sets: pd.DataFrame, untestable: str, predictor_rejected: bool) ->
     if untestable:
         return "alike", (
             f"Invariance cannot be tested, because {untestable}. The kept columns predict the outcome, but may not "
-            "cause it. Merge small environments, or use fewer columns."
+            "cause it. Merge small environments, use clusters within environments, or use fewer columns."
         )
     if not sets["invariant"][0]:
         lead = "No invariant set: every set examined is rejected" if not standing else (

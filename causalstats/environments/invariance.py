@@ -44,11 +44,12 @@ class Noise:
         (sums,) = scores_at(design, [point], design.samples.clustered)
         blocks = variances = sums.by_sample
         units = design.samples.counts
-        if sums.cells is not None:
-            units = np.bincount(sums.cells.index.get_level_values(0), minlength=len(units))
-            if sums.clusters < len(sums.cells) and sums.total.size <= min(_MOST_JOINT_MOMENTS, sums.clusters / 2):
-                wide = sums.cells.unstack(level=0, fill_value=0.0).swaplevel(axis=1)
-                wide = wide.reindex(columns=list(np.ndindex(sums.total.shape)), fill_value=0.0).to_numpy()
+        if (cells := sums.cells) is not None:
+            units = np.bincount(cells.sample, minlength=len(units))
+            if sums.clusters < units.sum() and sums.total.size <= min(_MOST_JOINT_MOMENTS, sums.clusters / 2):
+                wide = np.zeros((sums.clusters, *sums.total.shape))
+                wide[np.unique_inverse(cells.cluster).inverse_indices, cells.sample] = cells.sums
+                wide = wide.reshape(sums.clusters, -1)
                 variances, units = (wide.T @ wide)[None], np.array([sums.clusters])
         precision, ranks = pseudo_inverse(variances)
         # A block of rank r from u units adds at most u to the statistic, and varies about as a beta variable does.
@@ -72,7 +73,7 @@ class Noise:
 
 def invariance_test(fit: Pooled, noise: Noise) -> TestResult:
     """Hansen's test that the score has mean 0 in every environment."""
-    if noise.df and not noise.spread:
+    if not noise.spread:
         return TestResult.unavailable("no environment has more rows, or clusters, than there are coefficients")
     return TestResult.chi2(hansen(fit, noise)[0], noise.df)
 

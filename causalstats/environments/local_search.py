@@ -30,7 +30,8 @@ def local_search(screen: Screen, starts: Sequence[Support] = ()) -> Candidates:
     starts = [walk.prune(optima[0], weight) for weight in _WEIGHTS[2::2]]
     starts += [tuple(sorted(ranked[:size].tolist())) for size in (2, 4, 8, 16)]
     optima += [walk.descend(start, weight) for start in starts for weight in _WEIGHTS[3::2]]
-    found, centres = [walk.visited()], set()
+    found = [walk.visited()]
+    centres: set[Support] = set()
     for _ in range(3):
         every = Candidates.join(found)
         leaders = {every.support(_score(every, weight).argmin()) for weight in _WEIGHTS[2:]} - centres

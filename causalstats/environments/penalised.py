@@ -1,6 +1,7 @@
 """Pooled risk minimisation, and the estimators that add a penalty on one number for each environment."""
 
-from collections.abc import Callable, Iterator
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,10 +13,12 @@ from scipy import special
 from causalstats.data import Design, Rows
 from causalstats.environments.coco import overdispersed
 from causalstats.environments.risks import Risks
+from causalstats.environments.selection import Bench, select
 from causalstats.environments.task import Estimate, Task
 from causalstats.exceptions import non_negative
 from causalstats.families import Family
 from causalstats.inference.regression import regress
+from causalstats.solvers.locks import LOCK
 
 GRID = (0.0, 1.0, 10.0, 100.0, 1000.0, 10000.0)
 
@@ -85,38 +88,64 @@ def erm(task: Task) -> Estimate:
 def penalised(name: str, task: Task, penalty: float | None = None) -> Estimate:
     """Follow the minimum from the unpenalised fit through growing weights, up to ``penalty``.
 
-    By default, stop at the first weight of ``GRID`` at which the penalty's terms are within sampling error.
+    By default, stop at the first weight of ``GRID`` at which the penalty's terms are within sampling error. The
+    objectives are not convex, so the last weight is also tried from CoCo's estimate, and the lower minimum is kept.
     """
-    definition, columns = PENALTIES[name], np.arange(task.width)
-    if penalty is not None:
+    problem, notes = _Problem(Risks.of(task.design), PENALTIES[name]), []
+    if penalty is None:
+        weight, coefficients, note = _tune(task.design, problem)
+        notes.append(note)
+    else:
         weight = non_negative("penalty", penalty)
-        *_, (_, coefficients) = _path(task, definition, [*(own for own in GRID if own < weight), weight])
-        return Estimate(columns, coefficients, settings={"penalty": weight}, residuals_are_noise=False)
+        *_, (_, coefficients) = problem.path([*(own for own in GRID if own < weight), weight])
+    if weight:
+        verdict = select(Bench(task), exhaustive=len(task.terms) <= 10).verdict
+        start = Estimate(verdict.columns, verdict.fit.coefficients.reshape(len(coefficients), -1))
+        coefficients = problem.better(weight, coefficients, start.on_all_columns(task.width))
+    return Estimate(
+        np.arange(task.width), coefficients, notes=tuple(notes), settings={"penalty": weight}, residuals_are_noise=False
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _Problem:
+    risks: Risks
+    penalty: Penalty
+
+    def objective(self, weight: float, coefficients: Any) -> Any:
+        risks = self.risks.values(coefficients)
+        terms = risks if self.penalty.terms is Risks.values else self.penalty.terms(self.risks, coefficients)
+        return anp.mean(risks) + weight * self.penalty.total(terms)
+
+    def solve(self, weight: float, start: np.ndarray) -> np.ndarray:
+        if not weight or self.risks.unit <= 1e-18:  # A perfect fit has no penalty to reduce.
+            return self.risks.start
+        return self.risks.minimise(partial(self.objective, weight), start, 1e-7 * (1 + weight))
+
+    def path(self, weights: Sequence[float]) -> Iterator[tuple[float, np.ndarray]]:
+        coefficients = self.risks.start
+        for weight in weights:
+            coefficients = self.solve(weight, coefficients)
+            yield weight, coefficients
+
+    def better(self, weight: float, minimum: np.ndarray, start: np.ndarray) -> np.ndarray:
+        """A minimum, or the one reached from another start if that is clearly lower."""
+        other = self.solve(weight, start)
+        with LOCK:
+            return other if self.objective(weight, other) < self.objective(weight, minimum) - 1e-6 else minimum
+
+
+def _tune(design: Design, problem: _Problem) -> tuple[float, np.ndarray, str]:
     tried = []
-    for weight, coefficients in _path(task, definition, list(GRID)):
-        statistic, df = _disagreement(task.design, definition, coefficients)
-        tried.append((statistic, weight, coefficients))
+    for weight, coefficients in problem.path(GRID):
+        statistic, df = _disagreement(design, problem.penalty, coefficients)
         if special.chdtrc(df, statistic) > 0.05:
             note = "The penalty is the smallest on a grid at which the environments agree within sampling error."
-            break
-    else:
-        least = min(own[0] for own in tried)
-        _, weight, coefficients = next(own for own in tried if own[0] <= 2 * least)
-        note = "No penalty on the grid makes the environments agree; this is the smallest that comes near the best."
-    return Estimate(columns, coefficients, notes=(note,), settings={"penalty": weight}, residuals_are_noise=False)
-
-
-def _path(task: Task, definition: Penalty, weights: list[float]) -> Iterator[tuple[float, np.ndarray]]:
-    risks = Risks.of(task.design)
-
-    def objective(weight: float, coefficients: Any) -> Any:
-        return anp.mean(risks.values(coefficients)) + weight * definition.total(definition.terms(risks, coefficients))
-
-    coefficients = risks.start
-    for weight in weights:
-        if weight and risks.unit > 1e-18:  # A perfect fit has no penalty to reduce.
-            coefficients = risks.minimise(partial(objective, weight), coefficients, 1e-7 * (1 + weight))
-        yield weight, coefficients
+            return weight, coefficients, note
+        tried.append((statistic, weight, coefficients))
+    least = min(own[0] for own in tried)
+    note = "No penalty on the grid makes the environments agree; this is the smallest that comes near the best."
+    return next((weight, coefficients, note) for statistic, weight, coefficients in tried if statistic <= 2 * least)
 
 
 def _disagreement(design: Design, definition: Penalty, coefficients: np.ndarray) -> tuple[float, int]:
@@ -135,7 +164,7 @@ def _disagreement(design: Design, definition: Penalty, coefficients: np.ndarray)
         return sums
 
     present = design.samples.counts > 0
-    first, second, cross, squares = design.reduce(summarise, np.add)[:, present]
+    first, second, cross, squares = design.reduce(summarise, operator.add)[:, present]
     totals = design.moments.weight[present]
     target = first.sum() / totals.sum() if definition.common else 0.0
     variance = np.maximum(second - 2 * target * cross + target**2 * squares, 1e-20 * squares)

@@ -107,8 +107,9 @@ class RepeatCoCo(RepeatInBatches):
         weights, groups = np.ones(sizes.shape), defaultdict(list)
         for replicate, support in enumerate(chosen):
             groups[support].append(replicate)
-        for support, replicates in groups.items():
-            fit, columns = judge(support, np.array(replicates)).fit, task.columns(support)
+        for support, numbers in groups.items():
+            replicates = np.array(numbers)
+            fit, columns = judge(support, replicates).fit, task.columns(support)
             coefficients[np.ix_(replicates, columns)], weights[replicates] = fit.coefficients, fit.weights
             bread[np.ix_(replicates, columns, columns)] = np.linalg.inv(fit.hessians.sum(axis=1))
         return coefficients, bread, weights

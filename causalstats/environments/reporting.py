@@ -31,7 +31,8 @@ def report(name: str, task: Task, estimator: partial[Estimate]) -> tuple[Environ
     detail, doubt = estimate.detail, estimate.doubt
     support = tuple(number for number, own in enumerate(task.groups) if own[0] in estimate.columns)
     verdict = detail.verdict if isinstance(detail, Selection) else Bench(task)(support)
-    notes, kind = [doubt] if doubt else [], EnvironmentResults
+    notes = [doubt] if doubt else []
+    kind: type[EnvironmentResults] = EnvironmentResults
     extra: dict[str, Any] = {}
     if isinstance(detail, Selection):
         found = identify(detail)

@@ -10,6 +10,7 @@ from causalstats.environments.judging import LEVEL
 from causalstats.exceptions import listed, probability
 from causalstats.inference.hypothesis import TestResult, critical_value, two_sided_pvalue
 from causalstats.results import Results, Table, plots
+from causalstats.results.contrasts import wald_results
 from causalstats.results.labels import label_rows
 from causalstats.storage import stored
 
@@ -230,6 +231,11 @@ class ICPResults(EnvironmentResults):
     def _pvalue(self, contrasts: np.ndarray, values: np.ndarray) -> np.ndarray:
         centre, half, error = self._span(contrasts)
         return two_sided_pvalue(np.maximum(np.abs(values - centre) - half, 0.0) / error, np.inf)
+
+    def _joint(self, contrasts: np.ndarray, values: np.ndarray, use_f: bool) -> Any:
+        """Bonferroni's test, reported as the statistic on one degree of freedom that has its p-value."""
+        pvalue = np.clip(len(values) * self._pvalue(contrasts, values).min(), 1e-300, 1.0)
+        return wald_results(np.atleast_1d(critical_value(pvalue, np.inf)), np.eye(1), np.inf, use_f)
 
 
 def _set_name(names: tuple[str, ...]) -> str:

@@ -92,7 +92,8 @@ def select(bench: Bench, exhaustive: bool) -> Selection:
     task = bench.task
     # A long enumeration runs once, last, when quick searches have settled the weights.
     quick = exhaustive and len(task.terms) <= _QUICK_TO_ENUMERATE
-    pilot, inflation, first = (task.everything if task.gaussian else ()), 1.0, []
+    pilot, inflation = (task.everything if task.gaussian else ()), 1.0
+    first: list[Support] = []
     for _ in range(_ROUNDS):
         screen = bench.screen(pilot, inflation)
         selection = _round(bench, screen, quick, first)

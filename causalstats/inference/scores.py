@@ -1,8 +1,9 @@
 """Sums of the rows' scores and of their outer products, from which every robust covariance and test is made."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -35,6 +36,28 @@ class Point:
 
 
 @dataclass(frozen=True, eq=False)
+class Cells:
+    """The sum of the scores in each cluster of each sample, ordered by sample."""
+
+    sample: np.ndarray
+    cluster: np.ndarray
+    sums: np.ndarray
+
+    @classmethod
+    def of(cls, parts: Sequence["Cells"]) -> "Cells":
+        """Several tables as one, with the rows of one cell added up."""
+        sample, cluster, sums = (np.concatenate([getattr(part, own.name) for part in parts]) for own in fields(cls))
+        codes, clusters = pd.factorize(cluster)
+        keys, sums = group_sums(sample * len(clusters) + codes, sums)
+        order = np.argsort(keys)
+        sample, codes = np.divmod(keys[order], max(len(clusters), 1))
+        return cls(sample, clusters[codes], sums[order])
+
+    def spans(self, samples: int) -> list[slice]:
+        return [slice(*ends) for ends in pairwise(np.searchsorted(self.sample, np.arange(samples + 1)).tolist())]
+
+
+@dataclass(frozen=True, eq=False)
 class Scores:
     """Per-sample sums at a point. A row's score is its weight times its residual times its columns.
 
@@ -43,7 +66,7 @@ class Scores:
     total : (samples, size)
     outer : (samples, size, size) the rows' outer products, unless they are clustered
     hessian, loss, pearson : (samples, size, size), (samples,), (samples,); zero unless asked for
-    cells : the sum in each cluster of each sample, indexed by (sample, cluster), or None
+    cells : the sums by cluster, or None
     """
 
     total: np.ndarray
@@ -51,12 +74,12 @@ class Scores:
     hessian: np.ndarray
     loss: np.ndarray
     pearson: np.ndarray
-    cells: pd.DataFrame | None
+    cells: Cells | None
 
     def merge(self, other: "Scores") -> "Scores":
         names = ("total", "outer", "hessian", "loss", "pearson")
         total, outer, hessian, loss, pearson = (getattr(self, name) + getattr(other, name) for name in names)
-        cells = None if self.cells is None else _by_cell([self.cells, other.cells])
+        cells = self.cells and other.cells and Cells.of([self.cells, other.cells])
         return Scores(total, outer, hessian, loss, pearson, cells)
 
     @cached_property
@@ -64,24 +87,22 @@ class Scores:
         """(samples, size, size): the variance of each sample's total."""
         if self.cells is None:
             return self.outer
-        variance, sums = np.zeros_like(self.outer), self.cells.to_numpy()
-        for sample, positions in self.cells.groupby(level=0).indices.items():
-            variance[sample] = sums[positions].T @ sums[positions]
-        return variance
+        sums = self.cells.sums
+        return np.stack([sums[span].T @ sums[span] for span in self.cells.spans(len(self.total))])
 
-    @property
+    @cached_property
     def clusters(self) -> int:
-        return 0 if self.cells is None else int(self.cells.index.get_level_values(1).nunique())
+        return 0 if self.cells is None else len(pd.unique(self.cells.cluster))
 
     def variance(self, transforms: np.ndarray | None = None) -> np.ndarray:
         """The variance of the sum of the samples' totals, each first multiplied by its matrix in ``transforms``."""
         if self.cells is None:
             return (self.outer if transforms is None else transforms @ self.outer @ transforms.mT).sum(axis=0)
-        sums = self.cells.to_numpy(copy=True)
+        sums = self.cells.sums
         if transforms is not None:
-            for sample, positions in self.cells.groupby(level=0).indices.items():
-                sums[positions] = sums[positions] @ transforms[sample].T
-        sums = group_sums(self.cells.index.get_level_values(1).to_numpy(), sums)[1]
+            spans = self.cells.spans(len(self.total))
+            sums = np.concatenate([sums[span] @ own.T for span, own in zip(spans, transforms, strict=True)])
+        sums = group_sums(self.cells.cluster, sums)[1]
         return sums.T @ sums
 
 
@@ -105,7 +126,7 @@ def _sum_scores(rows: Rows, basis: Basis, family: Family, samples: int, point: P
     size, coefficients = point.coefficients.size, point.coefficients.T
     total, outer = np.zeros((samples, size)), np.zeros((samples, size, size))
     hessian, loss, pearson = np.zeros_like(outer), np.zeros(samples), np.zeros(samples)
-    cells = [(np.zeros(0, int), np.zeros(0, np.int64), np.zeros((0, size)))]
+    cells = [Cells(np.zeros(0, int), np.zeros(0, np.int64), np.zeros((0, size)))]
     for sample, index in rows.each_block():
         factor = 1.0 if point.sample_weights is None else point.sample_weights[sample]
         if not factor:
@@ -131,14 +152,10 @@ def _sum_scores(rows: Rows, basis: Basis, family: Family, samples: int, point: P
         total[sample] += np.ones(len(scores)) @ scores
         if clustered and rows.clusters is not None:
             distinct, sums = group_sums(rows.clusters[index], scores)
-            cells.append((np.full(len(distinct), sample), distinct, sums))
+            cells.append(Cells(np.full(len(distinct), sample), distinct, sums))
         else:
             outer[sample] += scores.T @ scores
-    table = None
-    if clustered:
-        numbers, clusters, sums = (np.concatenate(column) for column in zip(*cells, strict=True))
-        table = _by_cell([pd.DataFrame(sums, index=pd.MultiIndex.from_arrays([numbers, clusters]))])
-    return Scores(total, outer, hessian, loss, pearson, table)
+    return Scores(total, outer, hessian, loss, pearson, Cells.of(cells) if clustered else None)
 
 
 def weighted_gram(exog: np.ndarray, curvature: np.ndarray) -> np.ndarray:
@@ -159,7 +176,3 @@ def _inflate(residual: np.ndarray, exog: np.ndarray, curvature: np.ndarray, inve
     if outputs == 1:
         return residual / np.maximum(room[:, 0], 1e-6)
     return np.linalg.solve(room, residual[:, :, None])[:, :, 0]
-
-
-def _by_cell(tables: Sequence[pd.DataFrame | None]) -> pd.DataFrame:
-    return pd.concat(tables).groupby(level=[0, 1]).sum()

@@ -47,7 +47,7 @@ class BootstrapResults(Record):
     >>> boot.selection_frequency.to_dict()
     {'x1': 1.0, 'x2': 1.0, 'z': 0.0}
     >>> boot.conf_int(function=lambda params: params["x1"] / params["x2"]).round(1).to_numpy()
-    array([[1.5, 1.5]])
+    array([[1.4, 1.5]])
     """
 
     results: Any

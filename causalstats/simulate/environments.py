@@ -102,7 +102,8 @@ def negdro(columns: int = 100, rows: int = 20_000, seed: int = 0) -> Environment
     ['x1', 'x3']
     """
     columns, rows, rng, draws = whole_number("columns", columns, 5), _rows(rows), _generator(seed), []
-    shifts = [0.0, rng.normal(0, 3, (5, rows)), np.array([[1], [2], [-1], [-2], [1]]), rng.uniform(-1, 1, (5, rows))]
+    means = np.array([[1.0], [2], [-1], [-2], [1]])
+    shifts = [0 * means, rng.normal(0, 3, (5, rows)), means, rng.uniform(-1, 1, (5, rows))]
     for number, shift in enumerate(shifts):
         x = rng.normal(size=(columns, rows))
         x[:5] += shift
@@ -148,7 +149,7 @@ def random_graph(columns: int = 10, rows: int = 2000, seed: int = 0, environment
     return _stack(draws, _numbered(list(weights[middle, nodes])))
 
 
-_TRUTHS = {
+_TRUTHS: dict[int, dict[str, float]] = {
     1: {"x1": 3, "x2": 2},
     2: {"x1": 2, "x3": 1.5},
     3: {"x1": 2, "x2": 1, "x3": 1.5},

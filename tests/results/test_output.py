@@ -1,0 +1,91 @@
+import csv
+import io
+import re
+from html.parser import HTMLParser
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+import statsmodels.api as sm
+
+import causalstats as cs
+
+NAMES = ["<script>alert(1)</script>", "50%_a&b", "=1+1", r"$\oops$"]
+
+
+class Page(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.text, self.sources = set(), "", []
+        self.feed(text)
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.add(tag)
+        self.sources += [value for name, value in attrs if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@pytest.fixture(scope="module")
+def model():
+    sim = cs.simulate.five_cases(3, rows=1000, seed=0)
+    env = sim.env.map({0: "<b>north", 1: "@south"})
+    return cs.CoCo(sim.endog.rename("<i>y"), sim.exog.set_axis(NAMES, axis=1), env, exogenous=[0])
+
+
+@pytest.fixture(scope="module")
+def results(model):
+    return model.fit()
+
+
+@pytest.fixture(scope="module", params=["fit", "bootstrap", "comparison"])
+def summary(request, results):
+    if request.param == "comparison":
+        return cs.compare({"<u>one": results, "-2+3": results.bootstrap(20)})
+    return (results if request.param == "fit" else results.bootstrap(20)).summary()
+
+
+def test_names_stay_text_in_html(summary):
+    page = Page(summary.as_html())
+    assert page.tags <= {"table", "caption", "tr", "th", "td", "p"}
+    assert all(name in page.text for name in NAMES)
+
+
+def test_names_stay_text_in_latex(summary):
+    latex = summary.as_latex()
+    assert r"50\%\_a\&b" in latex
+    assert not re.search(r"(?<!\\)[%$_]|\\oops|<", latex)
+
+
+def test_names_stay_text_in_csv(summary):
+    cells = [cell for row in csv.reader(io.StringIO(summary.as_csv())) for cell in row]
+    assert "'=1+1" in cells
+    assert not [cell for cell in cells if re.match(r"[=@+]|-.*\+\d$", cell)]
+
+
+def test_the_report_is_one_file_that_needs_no_network(results, tmp_path):
+    results.bootstrap(50, seed=1234).report(tmp_path / "report.html")
+    page = Page((tmp_path / "report.html").read_text(encoding="utf-8"))
+    assert [path.name for path in tmp_path.iterdir()] == ["report.html"]
+    assert not page.tags & {"script", "link", "b", "i"}
+    assert len(page.sources) == 7
+    assert all(source.startswith("data:image/png") for source in page.sources)
+    assert all(fact in page.text for fact in (*NAMES, "<b>north", "1234", cs.__version__, np.__version__))
+
+
+def test_compare_takes_statsmodels_with_other_terms():
+    sim = cs.simulate.five_cases(5, rows=200)
+    reference = sm.OLS(sim.endog, sm.add_constant(sim.exog[["x1"]])).fit()
+    tidy = cs.compare({"ERM": cs.ERM(sim.endog, sim.exog, sim.env).fit(), "OLS": reference}, alpha=0.1).tidy()
+    assert tidy["term"].tolist() == ["x1", "z", "const", "x1"]
+    assert tidy["conf_low"].tolist()[2:] == reference.conf_int(0.1)[0].tolist()
+
+
+def test_plots_draw_on_the_given_axes(model, results):
+    plots = [results.plot, results.plot_environments, results.plot_sets, results.bootstrap(20).plot]
+    for draw in (*plots, cs.compare({"CoCo": results}).plot, lambda ax: model.plot_path([0, 1], ax=ax)):
+        figure, ax = plt.subplots()
+        assert draw(ax=ax) is ax
+        assert ax.has_data()
+        figure.canvas.draw()
