@@ -59,7 +59,7 @@ class MLP:
     hidden : tuple of int
         The width of each hidden layer. ``()`` gives a linear predictor.
     activation : {"squareplus", "relu", "tanh", "sigmoid"}
-        The default, ``(x + sqrt(x^2 + 1)) / 2``, is a smooth ReLU: it extrapolates
+        The default, ``(x + sqrt(x^2 + 0.1)) / 2``, is a smooth ReLU: it extrapolates
         linearly and has the curvature that quasi-Newton steps need.
 
     Examples
@@ -115,7 +115,7 @@ def _activation(function: Callable, slope: Callable) -> Callable:
 
 ACTIVATIONS = {
     "squareplus": _activation(
-        lambda x: 0.5 * (x + np.sqrt(x * x + 1)), lambda value: 1 - 0.25 / (value * value + 0.25)
+        lambda x: 0.5 * (x + np.sqrt(x * x + 0.1)), lambda value: 1 - 0.025 / (value * value + 0.025)
     ),
     "relu": _activation(lambda x: np.maximum(x, 0), lambda value: getval(value) > 0),
     "tanh": _activation(lambda x: np.tanh(x), lambda value: 1 - value * value),

@@ -80,7 +80,8 @@ def assess(
     measured, tested = problem.held_out or problem.training, tested or problem.held_out
     with np.errstate(all="ignore"):
         risk = pooled(problem.risks(fit.params, measured), measured)
-        test = invariance_test(problem.family, [problem.outputs(fit.params, rows) for rows in tested], tested)
+        outputs = [problem.outputs(fit.params, rows) for rows in tested]
+        test = invariance_test(problem.family, outputs, tested, with_inputs=not penalty)
         validation = np.nan if problem.validation is None else problem.validation_score(fit.params)[0]
     gain = 1 - risk / max(problem.constant_risk(measured), 1e-12)
     excess = (test.statistic - special.chdtri(test.df, LEVEL)) / sum(map(len, tested)) if test.df else 0.0

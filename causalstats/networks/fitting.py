@@ -151,7 +151,7 @@ def _notes(choice: Choice, estimator: str, problem: Problem) -> list[str]:
     chosen, notes = choice.chosen, []
     if not choice.converged:
         notes.append("Training did not converge: the fit was still improving at its last step. Raise steps=.")
-        warnings.warn(notes[-1], RuntimeWarning, stacklevel=4)
+        warnings.warn(notes[-1], RuntimeWarning, stacklevel=5)
     doubts = []
     if chosen.rejected:
         doubts.append(f"the held-out rows reject invariance (p = {chosen.test.pvalue:.2g})")
@@ -163,7 +163,7 @@ def _notes(choice: Choice, estimator: str, problem: Problem) -> list[str]:
         notes.append(f"The predictor may do worse in a new environment: {', and '.join(doubts)}.")
         tuned = estimator != "ERM" and problem.validation is None and not problem.options.weights
         if tuned and (chosen.violation or chosen.transfer > _POOR_TRANSFER):
-            warnings.warn(notes[-1], IdentificationWarning, stacklevel=4)
+            warnings.warn(notes[-1], IdentificationWarning, stacklevel=5)
     if chosen.test.reason:
         notes.append(f"The invariance test is not available: {chosen.test.reason}.")
     if problem.held_out:

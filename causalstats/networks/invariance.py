@@ -12,17 +12,20 @@ _MOST_INSTRUMENTS = 12
 _UNITS_PER_MOMENT = 5
 
 
-def invariance_test(family: Family, outputs: list[np.ndarray], environments: Environments) -> TestResult:
+def invariance_test(
+    family: Family, outputs: list[np.ndarray], environments: Environments, with_inputs: bool = True
+) -> TestResult:
     """Test that the means of u, u'f and u x agree across environments, for the residual u and the output f.
 
-    The moments u x are linear CoCo's conditions. Each environment has its own covariance, from its rows or its
+    The moments u x are linear CoCo's conditions. They need ``with_inputs``, since they do not hold for a spurious input
+    that the network is given but has learnt to ignore. Each environment has its own covariance, from its rows or its
     clusters, so the noise may differ between them.
     """
     if not environments:
         return TestResult.unavailable("no rows were held out")
     if len(environments) < 2:
         return TestResult.unavailable("there is only one environment")
-    instruments = _instruments(outputs, environments)
+    instruments = _instruments(outputs, environments) if with_inputs else np.zeros(0, dtype=int)
     moments = [_moments(family, eta, rows, instruments) for eta, rows in zip(outputs, environments, strict=True)]
     masses = np.array([rows.weights_at().sum() for rows in environments], dtype=float)
     mean = sum(own.sum(axis=0) for own in moments) / masses.sum()

@@ -15,7 +15,7 @@ from causalstats.networks.training import Patience, batch_size, train
 from causalstats.predictors import MLP, Parameters
 
 _LADDER = (1.0, 10.0, 1e2, 1e3, 1e4, 1e5)
-_AUTHORS_MIXTURE = 1e-4
+_LAST_LAYER_MIXTURE = 1e-6
 _SPARE_COMPONENTS = 5
 _LEAST_SHARE = 0.03  # Of ERM's gain over a constant, below which a penalised fit has collapsed.
 
@@ -44,8 +44,9 @@ def penalty_of(problem: Problem, estimator: str) -> Penalty:
     if estimator != "CoCo":
         return Penalty(estimator, 1.0)
     if components(problem):
-        # A component mixes causal and spurious features, so CoCo's own terms can rarely vanish one by one.
-        return Penalty(estimator, 1.0, _AUTHORS_MIXTURE if options.mixture is None else options.mixture, ("weight0",))
+        # A component mixes causal and spurious features, so CoCo's own terms vanish only near a constant.
+        mixture = _LAST_LAYER_MIXTURE if options.mixture is None else options.mixture
+        return Penalty(estimator, 1.0, mixture, ("weight0",))
     layers = layer_names(problem.start, "first" if options.layers is None else options.layers)
     return Penalty(estimator, 1.0, 1.0 if options.mixture is None else float(options.mixture), layers)
 

@@ -26,6 +26,7 @@ _TAIL = 0.005
 _LEAST_OVERLAP = 0.05
 _APPROXIMATION = 0.01  # Of a constant's risk. Two networks differ by about this much even when there is no noise.
 _MARGIN = 0.01  # By which a neighbour's score must be lower, since quick fits differ by chance.
+_CHANCE = 0.05  # By which the score may rise when idle terms are dropped.
 
 
 def search(problem: Problem, term_of: np.ndarray, classes: int) -> tuple[list[Candidate], Candidate]:
@@ -41,11 +42,14 @@ def search(problem: Problem, term_of: np.ndarray, classes: int) -> tuple[list[Ca
 
     def better(leader: Terms, terms: Terms, margin: float = 0.0) -> Terms:
         to_beat = screened[leader].score - margin if screened else np.inf
-        if terms and terms not in screened and len(screened) < _MOST_SETS:
-            screened[terms] = _screen(small, np.isin(term_of, list(terms)), tested, to_beat)
-            if screened[terms].score < to_beat:
-                return terms
-        return leader
+        if not terms or (terms not in screened and len(screened) >= _MOST_SETS):
+            return leader
+        if terms not in screened:
+            screened[terms] = _screen(small, np.isin(term_of, list(terms)), tested)
+        if screened[terms].score < to_beat and np.isnan(screened[terms].transfer):  # It can only raise the score.
+            restricted = small.with_inputs(lambda inputs: inputs * screened[terms].used)
+            screened[terms] = replace(screened[terms], transfer=_transfer(restricted))
+        return terms if screened[terms].score < to_beat else leader
 
     def descend(leader: Terms) -> Terms:
         previous = None
@@ -60,7 +64,7 @@ def search(problem: Problem, term_of: np.ndarray, classes: int) -> tuple[list[Ca
     if not screened[leader].sound:
         leader = descend(reduce(better, [every - {term} for term in sorted(every - fixed)], leader))
     if idle := _idle_terms(small, screened[leader], term_of, leader - fixed):
-        leader = better(leader, leader - idle, -_MARGIN)
+        leader = better(leader, leader - idle, -_CHANCE)
     return list(screened.values()), screened[leader]
 
 
@@ -103,13 +107,10 @@ def _idle_terms(problem: Problem, candidate: Candidate, term_of: np.ndarray, ter
     return frozenset(term for term in terms if risk_without(term) < (1 + _MARGIN / 2) * candidate.risk)
 
 
-def _screen(problem: Problem, used: np.ndarray, tested: Environments, to_beat: float) -> Candidate:
+def _screen(problem: Problem, used: np.ndarray, tested: Environments) -> Candidate:
     problem = problem.with_inputs(lambda inputs: inputs * used)
     fit = train(problem, problem.start, patience=_QUICK)
-    candidate = assess(problem, fit, "screen", used, tested=[replace(rows, exog=rows.exog * used) for rows in tested])
-    if candidate.score >= to_beat:  # Failing to transfer can only raise the score.
-        return candidate
-    return replace(candidate, transfer=_transfer(problem))
+    return assess(problem, fit, "screen", used, tested=[replace(rows, exog=rows.exog * used) for rows in tested])
 
 
 def _transfer(problem: Problem) -> float:

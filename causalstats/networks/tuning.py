@@ -14,7 +14,7 @@ from causalstats.networks.training import train
 
 _SERIOUS = 0.5  # A best set of inputs with a larger violation has to compete with the penalised fits.
 _SETTLED = 0.1  # The share of its gain by which a path's risk may still move at its end.
-_LEAST_KEPT = 0.4  # The share of the best candidate's gain that the end of a path must keep.
+_LEAST_KEPT = 0.2  # The share of the best candidate's gain that the end of a path must keep.
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +81,7 @@ def tune(problem: Problem, estimator: str, term_of: np.ndarray, classes: int) ->
             f" The penalty acted on the last layer, through at most {rank} principal components of ERM's features."
         )
     if 0 < penalty.mixture < 1:
-        reason += f" The penalty is {penalty.mixture:g} times CoCo's plus {1 - penalty.mixture:g} times IRM's."
+        reason += f" The penalty is CoCo's term with a share of {penalty.mixture:g}, and IRM's with the rest."
     return Choice([*screened, *finalists], chosen, reason, erm if rank else None)
 
 
