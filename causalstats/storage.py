@@ -37,6 +37,10 @@ def save(result: Any, path: str | os.PathLike[str]) -> None:
     """Write ``result`` to ``path``, so that a failure leaves any earlier file whole."""
     text = json.dumps({"kind": _MARK, "format": FORMAT, "version": __version__, "result": _encode(result)})
     target = Path(path).expanduser().resolve()
+    if target.is_dir() or not target.parent.is_dir():
+        raise (IsADirectoryError if target.is_dir() else FileNotFoundError)(
+            f"{path} is not a file in an existing folder."
+        )
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with draft.open("x", encoding="ascii") as file:
@@ -77,14 +81,16 @@ def load(path: str | os.PathLike[str]) -> Any:
         raise StorageError(f"{path} is truncated, or was not written by results.save(); save it again.") from error
     if not isinstance(document, dict) or document.get("kind") != _MARK:
         raise StorageError(f"{path} is not a causalstats result; cs.load opens what results.save() wrote.")
-    if document.get("format") != FORMAT:
+    if isinstance(number := document.get("format"), int) and number > FORMAT:
         raise StorageError(
-            f"{path} has format {document.get('format')}, from a newer release ({document.get('version')}); "
+            f"{path} has format {number}, from a newer release ({document.get('version')}); "
             f"this one reads format {FORMAT}. Upgrade causalstats."
         )
     try:
+        if number != FORMAT or document["result"].keys() != {"record"}:
+            raise ValueError("it has no format number, or no result")
         return _decode(document["result"])
-    except (KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
+    except (LookupError, TypeError, ValueError, ArithmeticError, AttributeError, RecursionError) as error:
         raise StorageError(f"{path} is damaged ({error!r}); save the result again.") from error
 
 
@@ -92,16 +98,18 @@ def _encode(value: Any) -> Any:
     """Plain JSON for scalars and lists, and ``{tag: content}`` for everything else."""
     if isinstance(value, np.datetime64 | datetime.datetime):
         return {"timestamp": pd.Timestamp(value).isoformat()}
-    if isinstance(value, datetime.date):
-        return {"date": value.isoformat()}
+    if isinstance(value, datetime.date | datetime.time):
+        return {"date" if isinstance(value, datetime.date) else "time": value.isoformat()}
+    if isinstance(value, bytes):
+        return {"bytes": value.hex()}
     if isinstance(value, pd.Interval):
         return {"interval": _encode([value.left, value.right, value.closed])}
     if isinstance(value, pd.Period):
         return {"period": [str(value), value.freqstr]}
-    if isinstance(value, datetime.timedelta):
+    if isinstance(value, np.timedelta64 | datetime.timedelta):
         return {"duration": pd.Timedelta(value).isoformat()}
     if isinstance(value, np.generic):
-        return _encode(value.item())
+        return _encode(float(value) if isinstance(value, np.floating) else value.item())
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if isinstance(value, list):
@@ -145,6 +153,8 @@ def _saved_fields(cls: type) -> list[str]:
 
 
 def _array(dtype: str, shape: list[int], items: list[Any]) -> np.ndarray:
+    if dtype != "object" and np.dtype(dtype).kind not in "biuf":
+        raise ValueError(f"an array of {dtype}")
     return np.fromiter(items, dtype=dtype, count=len(items)).reshape(shape)
 
 
@@ -161,6 +171,8 @@ def _frame(columns: list[np.ndarray], index: pd.Index, names: pd.Index) -> pd.Da
 _BUILDERS: dict[str, Any] = {
     "timestamp": pd.Timestamp,
     "date": datetime.date.fromisoformat,
+    "time": datetime.time.fromisoformat,
+    "bytes": bytes.fromhex,
     "duration": pd.Timedelta,
     "interval": lambda parts: pd.Interval(*parts),
     "period": lambda parts: pd.Period(*parts),

@@ -1,27 +1,25 @@
 """A design from an outcome and a matrix, with no intercept added."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from causalstats.data import columns, frames
-from causalstats.data.assembly import Kept, assemble, refuse_empty, refuse_missing
+from causalstats.data.assembly import assemble, refuse_empty, refuse_missing, refuse_repeated
 from causalstats.data.design import Design
 from causalstats.data.layout import Layout
 from causalstats.data.matrices import constant_column, incomplete_rows, numeric_matrix
-from causalstats.data.sources import Source, unusable
+from causalstats.data.sources import Source, usable
 from causalstats.exceptions import DataError, listed
 
 
 def from_arrays(sources: Sequence[Source], family: str, drop: bool) -> Design:
     """Frames are matched by column name, and arrays by position."""
-    if any(frames.library(source.data) == "dask" for source in sources):
-        raise DataError("A Dask DataFrame is read through from_formula.")
-    tables = [frames.as_frame(source.data, "exog") if frames.is_table(source.data) else None for source in sources]
+    named = [frames.is_table(source.data) or frames.library(source.data) == "dask" for source in sources]
+    tables = [frames.as_frame(source.data, "exog") if own else None for source, own in zip(sources, named, strict=True)]
     first = tables[0]
-    exogs, endogs, kept, absent = [], [], [], {}
+    exogs, endogs, all_extras, masks, absent = [], [], [], [], {}
     for number, (source, table) in enumerate(zip(sources, tables, strict=True)):
         if table is not None and first is not None:
             table, lacking = _like(first, table, source.name)
@@ -38,30 +36,32 @@ def from_arrays(sources: Sequence[Source], family: str, drop: bool) -> Design:
         index = frames.own_index(source.endog) if index is None else index
         endog = columns.tidy(frames.as_vector(source.endog, "y", len(exog), index))
         extras = source.extras(len(exog), index)
-        gaps = incomplete_rows(exog, names)
-        mask = ~(unusable(extras, len(exog)) | endog.isna().to_numpy() | (False if gaps is None else gaps))
+        mask = usable(extras, len(exog))
+        for gaps in (incomplete_rows(exog, names), columns.gaps(endog)):
+            mask = mask if gaps is None else mask & ~gaps
+        gappy = []
         if not mask.all():
             gappy = [vector.name for vector in (endog, *extras.values()) if vector.hasnans]
             gappy += [names[at] for at in np.flatnonzero(np.isnan(exog[~mask]).any(axis=0))]
             refuse_missing(() if drop else gappy)
-            exog, endog = exog[mask], endog[mask]
-        refuse_empty(source, len(mask), len(exog))
+            exog, endog = exog[mask], columns.take(endog, np.flatnonzero(mask))
+        refuse_empty(source, len(mask), len(exog), gappy)
         exogs.append(exog)
         endogs.append(endog)
-        kept.append(Kept(source, extras, mask))
+        all_extras.append(extras)
+        masks.append(mask)
     outcome = columns.stack(endogs)
     values, classes = columns.outcome(outcome, family)
     constant = constant_column(exogs)
     names = _numbered(len(names), constant) if first is None else names
     terms: dict[str, tuple[int, ...]] = {name: (position,) for position, name in enumerate(names)}
     layout = Layout(str(outcome.name), names, terms, constant, family, classes, first is not None)
-    return Design(layout, *assemble(kept, values, exogs), absent)
+    return Design(layout, *assemble(sources, all_extras, masks, values, exogs), absent)
 
 
 def _like(first: pd.DataFrame, table: pd.DataFrame, source: str) -> tuple[pd.DataFrame, tuple[int, ...]]:
     """A frame with the first source's columns, and the positions of those that had to be filled with 0."""
-    if repeated := [name for name, count in Counter(table.columns).items() if count > 1]:
-        raise DataError(f"The covariates have several columns named {listed(repeated)}; rename all but one.")
+    refuse_repeated(table.columns.tolist())
     if table is first:
         return table, ()
     if surplus := table.columns.difference(first.columns).tolist():

@@ -1,5 +1,6 @@
 """Standardised coordinates, in which every estimator works."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,6 +14,8 @@ from causalstats.exceptions import DataError
 
 _COLLINEAR = 1e-11  # The share of a column's spread that earlier columns may leave unexplained, and still span it.
 _ILL_CONDITIONED = 1e-7  # Between the two, too few digits survive to fit the column, and too many to drop it.
+_SINGLE, _SUSPECT = 1e-7, 1e-4  # What rounding to float32 leaves of a column's size, and at most of its spread.
+_EXTREME = 1e100
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,10 +39,11 @@ class Basis:
     outputs: int
 
     @classmethod
-    def of(cls, moments: Moments, layout: Layout) -> "Basis":
+    def of(cls, moments: Moments, layout: Layout, single: Callable[[], np.ndarray]) -> "Basis":
+        """``single`` reads the rows, to say which columns were rounded to float32; it is seldom called."""
+        _refuse_extreme(moments, layout)
         mean, root = moments.pooled()
-        total, constant = moments.weight.sum(), layout.intercept
-        root = root / np.sqrt(total)
+        root, constant = root / np.sqrt(moments.weight.sum()), layout.intercept
         if np.linalg.norm(root[:, -1]) <= 1e-15 * abs(mean[-1]):
             raise DataError(f"The outcome {layout.outcome!r} is constant, so there is nothing to explain.")
         if constant is None:
@@ -55,6 +59,9 @@ class Basis:
         kept, left, aliased = independent_columns(root[:, :-1] / spread, tolerance)
         if not kept.size:
             raise DataError("Every column is zero, so there is nothing to estimate.")
+        if left.min() < _SUSPECT and (rounded := single()).any():
+            rounding = np.minimum(_SINGLE * np.hypot(centre[:-1] / spread, 1.0), _SUSPECT)
+            kept, left, aliased = independent_columns(root[:, :-1] / spread, np.where(rounded, rounding, tolerance))
         if left.min() < _ILL_CONDITIONED:
             raise DataError(
                 f"The design is ill-conditioned: the other columns explain all but {left.min():.0e} of "
@@ -125,6 +132,14 @@ class Basis:
             matrix = np.kron(np.eye(self.outputs), matrix)
         held = np.count_nonzero(matrix, axis=1) == 0
         return np.where(held[:, None] | held, np.nan, matrix @ standardised @ matrix.T)
+
+
+def _refuse_extreme(moments: Moments, layout: Layout) -> None:
+    """Raise for a column whose squares would overflow, or vanish."""
+    size = np.maximum(np.abs(moments.mean).max(axis=0), np.abs(np.diagonal(moments.root, 0, 1, 2)).max(axis=0))
+    if (extreme := ~(size < _EXTREME) | ((size > 0) & (size < 1 / _EXTREME))).any():
+        name = (*layout.names, layout.outcome)[extreme.argmax()]
+        raise DataError(f"The values of {name!r} are past the limits of 1e-100 and 1e100 in size; change its unit.")
 
 
 def independent_columns(

@@ -1,21 +1,30 @@
 """A design from a formula and Dask DataFrames, whose rows are never gathered in one place."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from causalstats.data import columns, frames
-from causalstats.data.assembly import refuse_empty, refuse_missing
+from causalstats.data import columns, frames, labels, limits
+from causalstats.data.assembly import count_environments, count_sources, refuse_empty
 from causalstats.data.design import Design, Samples
-from causalstats.data.encoder import Encoder, Piece, Values, variables_of
+from causalstats.data.encoder import Columns, Complete, Encoder
 from causalstats.data.expressions import expression
 from causalstats.data.layout import Layout
 from causalstats.data.rows import Rows
-from causalstats.data.sources import EXTRAS, Source, unusable
-from causalstats.data.tables import Table, absent_columns, outcome_column, read_table, refuse_text_numbers
+from causalstats.data.sources import EXTRAS, Source
+from causalstats.data.tables import (
+    Table,
+    absent_columns,
+    complete_rows,
+    learn_layout,
+    needed,
+    outcome_column,
+    unrecorded,
+)
+from causalstats.data.terms import Piece, build
 from causalstats.exceptions import DataError, OptionError
 
 
@@ -27,56 +36,52 @@ def from_partitions(
 
     if family != "gaussian":
         raise OptionError(f"family={family!r} needs the rows in memory; call .compute() on the Dask DataFrame.")
-    tables = [source.data if _is_chunked(source) else frames.as_frame(source.data, source.name) for source in sources]
-    encoder, outcome = Encoder.parse(formula, list(tables[0].columns), sources[0].named_columns, scope)
-    _refuse_unsupported(sources, [outcome, *encoder.pieces])
-    weighted, clustered = (any(getattr(source, role) is not None for source in sources) for role in EXTRAS[1:])
-    readers, pieces = [], []
-    for number, (source, table) in enumerate(zip(sources, tables, strict=True)):
-        needed = [*variables_of(outcome, table.columns), *encoder.variables, *source.named_columns]
-        lacking = tuple(name for name in encoder.variables if number and name not in table.columns)
-        for name in (name for name in needed if name not in lacking and name not in table.columns):
-            frames.pick(pd.DataFrame(columns=list(table.columns)), name, f"The {source.name} frame")
-        table = table[[name for name in dict.fromkeys(needed) if name not in lacking]]
+    given = [source.data if _is_chunked(source) else frames.as_frame(source.data, source.name) for source in sources]
+    encoder, outcome = Encoder.parse(formula, given[0].columns.tolist(), sources[0].reserved, scope)
+    code = [expression(text) for text, how in [outcome, *encoder.pieces] if how == "python"]
+    _refuse_whole_columns([item.text for item in code if item.learns or item.reads_other_rows])
+    readers, pieces, surveys = [], [], []
+    stand_ins: Columns = {}
+    for number, (source, frame) in enumerate(zip(sources, given, strict=True)):
+        lacking = unrecorded(encoder, frame.columns) if number else ()
+        pieces.append(_partitions(source, needed(encoder, outcome, frame.columns, lacking)) or [frame])
         bare = replace(source, data=None) if _is_chunked(source) else source
-        readers.append(_Reader(bare, number, encoder, encoder.functions, outcome, drop, lacking, weighted, clustered))
-        pieces.append(table.to_delayed() if _is_chunked(source) else [table])
-
-    def each(reader: _Reader, method: Any, own: list[Any]) -> list[Any]:
-        if isinstance(own[0], pd.DataFrame):
-            return [method(reader, own[0], 0)]
-        shared = dask.delayed(reader, traverse=False)
-        return [dask.delayed(method)(shared, piece, position) for position, piece in enumerate(own)]
-
-    surveys: list[list[_Survey]] = []
-    for at, own in enumerate(pieces):
-        readers[at] = replace(readers[at], stand_in=_examples(surveys[0]).iloc[:1] if at else None)
-        surveys.append(list(dask.compute(*each(readers[at], _Reader.survey, own), traverse=False)))
-        complete = sum(survey.kept.sum() for survey in surveys[-1])
-        refuse_empty(sources[at], sum(survey.rows for survey in surveys[-1]), complete)
+        readers.append(_Reader(bare, number, encoder, encoder.functions, outcome, drop, lacking, stand_ins))
+        surveys.append(dask.compute(*_each(_Reader.survey, readers[-1], pieces[-1]), traverse=False))
+        gappy = list(dict.fromkeys(name for survey in surveys[-1] for name in survey.gappy))
+        refuse_empty(source, sum(own.rows for own in surveys[-1]), sum(own.complete for own in surveys[-1]), gappy)
+        stand_ins = _examples(surveys[0])
     layout = _layout(encoder, outcome, [survey for own in surveys for survey in own])
-    samples = _samples(sources, surveys, weighted, clustered)
-    absent = {at: absent_columns(encoder, layout.terms, r.lacking) for at, r in enumerate(readers) if r.lacking}
+    samples = _samples(sources, surveys)
+    absent = {reader.number: absent_columns(layout, reader.lacking) for reader in readers if reader.lacking}
     parts = []
-    for at, (reader, own) in enumerate(zip(readers, pieces, strict=True)):
-        parts += each(replace(reader, layout=layout, samples=samples, absent=absent.get(at, ())), _Reader.rows, own)
-    return Design(layout, samples, tuple(parts), absent)
+    for reader, own in zip(readers, pieces, strict=True):
+        parts += _each(_Reader.rows, replace(reader, layout=layout, samples=samples), own)
+    return _with_intercept(Design(layout, samples, tuple(parts), absent))
 
 
 @dataclass(frozen=True, eq=False)
 class _Survey:
-    """What the first pass learns from a partition. ``examples`` has a row for each level of each factor."""
+    """What the first pass learns from a partition.
+
+    Attributes
+    ----------
+    examples : a few complete rows, with every level of every factor among them
+    environments, tallies : one row for each label, and (2, labels) its numbers of complete and dropped rows
+    """
 
     rows: int
-    kept: pd.Series
-    lost: pd.Series
-    examples: pd.DataFrame
+    complete: int
+    gappy: list[Any]
     declared: list[str]
+    examples: Columns
+    environments: pd.Series | None
+    tallies: np.ndarray | None
 
 
 @dataclass(frozen=True, eq=False)
 class _Reader:
-    """Reads the partitions of one source, on a worker."""
+    """Reads the partitions of one source, on a worker. It carries the functions that pickling takes from an encoder."""
 
     source: Source
     number: int
@@ -85,96 +90,137 @@ class _Reader:
     outcome: Piece
     drop: bool
     lacking: tuple[str, ...]
-    weighted: bool
-    clustered: bool
-    stand_in: pd.DataFrame | None = None
+    stand_ins: Columns
     layout: Layout | None = None
     samples: Samples | None = None
-    absent: tuple[int, ...] = ()
 
     def survey(self, partition: pd.DataFrame, position: int) -> _Survey:
-        table, frame, values = self._complete(partition)
-        env = table.extras.get("env", pd.Series(self.number, index=pd.RangeIndex(table.rows)))
-        kept, lost = (part.value_counts(sort=False) for part in (env[frame.index], env.drop(frame.index)))
-        factors = [value for value in values.values() if isinstance(getattr(value, "dtype", None), pd.CategoricalDtype)]
-        firsts = [np.unique(factor.array.codes, return_index=True)[1][:5000] for factor in factors]
-        examples = frame.iloc[np.unique(np.concatenate([np.arange(min(len(frame), 20)), *firsts]))]
-        return _Survey(table.rows, kept[kept > 0], lost[lost > 0], examples, table.declared)
+        encoder, table, rows = self._complete(partition)
+        if len(rows):
+            _refuse_whole_columns(encoder.find_entangled(rows, [self.outcome, *encoder.pieces]))
+        chosen = [np.arange(min(len(rows), 20))]
+        for value in rows.values.values():
+            if value.factor is not None:
+                chosen.append(np.flatnonzero(~pd.Series(value.factor.array.codes).duplicated())[: limits.COLUMNS + 2])
+        examples = {name: _example(column, np.unique(np.concatenate(chosen))) for name, column in rows.columns.items()}
+        environments = tallies = None
+        if (env := table.extras.get("env")) is not None:
+            levels, codes = env.dtype.categories, env.array.codes
+            remedy = "Merge similar ones; is it continuous?"
+            limits.enforce(len(labels.used(env)), limits.SAMPLES, f"The number of environments in {env.name!r}", remedy)
+            environments = labels.from_codes(np.arange(len(levels)), levels, env.name)
+            tallies = np.array([labels.tally(codes[mask], len(levels)) for mask in (rows.mask, ~rows.mask)])
+        gappy = [] if len(rows) else table.gappy
+        return _Survey(table.rows, len(rows), gappy, table.declared, examples, environments, tallies)
 
     def rows(self, partition: pd.DataFrame, position: int) -> Rows:
         assert self.layout is not None and self.layout.encoder is not None and self.samples is not None
-        table, frame, values = self._complete(partition)
-        extras = {role: column[frame.index] for role, column in table.extras.items()}
-        encoder, size = replace(self.layout.encoder, functions=self.functions), len(frame)
+        encoder, table, rows = self._complete(partition)
+        size, kept = len(rows), np.flatnonzero(rows.mask)
+        extras = {role: columns.take(own, kept) if size < table.rows else own for role, own in table.extras.items()}
         exog, endog = np.zeros((0, len(self.layout.names))), np.zeros(0)
         if size:
-            endog = columns.outcome(outcome_column(encoder, self.outcome, frame, values), "gaussian")[0]
-            exog = encoder.learn(frame, values)[1]
-            exog[:, self.absent] = 0.0
-        sample = np.full(size, self.number, dtype=np.int16)
+            endog = columns.outcome(outcome_column(self.outcome, rows), "gaussian")[0]
+            exog = build(encoder.terms, rows.values, self.layout.encoder.levels, size)[0]
+            exog[:, absent_columns(self.layout, self.lacking)] = 0.0
+        sample, weights, clusters = np.full(size, self.number, dtype=np.int16), None, None
         if "env" in extras:
-            labels = pd.Index(self.samples.labels, tupleize_cols=False)
-            sample = labels.get_indexer(extras["env"].cat.categories)[extras["env"].array.codes].astype(np.int16)
-        weights = extras["weights"].to_numpy() if "weights" in extras else np.ones(size) if self.weighted else None
-        clusters = None
-        if "clusters" in extras:  # A hash of the label is the same on every worker.
-            own = columns.used_levels(extras["clusters"])
-            names = np.array([f"{self.number} {label}" for label in own.cat.categories], dtype=object)
-            clusters = pd.util.hash_array(names).view(np.int64)[own.array.codes]
-        elif self.clustered:
-            clusters = np.arange(size) + ((2 * position + self.number) << 32)
+            sample = labels.places(extras["env"], self.samples.labels, "env").astype(np.int16)[
+                extras["env"].array.codes
+            ]
+        if self.samples.weighted:
+            weights = extras["weights"].to_numpy() if "weights" in extras else np.ones(size)
+        if self.samples.clustered:
+            clusters = _identifiers(extras["clusters"]) if "clusters" in extras else np.arange(size) + (position << 32)
+            clusters = 2 * clusters + self.number
         return Rows(endog, exog, sample, weights, clusters)
 
-    def _complete(self, partition: pd.DataFrame) -> tuple[Table, pd.DataFrame, Values]:
+    def _complete(self, partition: pd.DataFrame) -> tuple[Encoder, Table, Complete]:
         encoder = replace(self.encoder, functions=self.functions)
-        table = read_table(self.source, partition, encoder, self.outcome, self.lacking)
-        if not self.drop:
-            refuse_missing(table.gappy)
-        first = {} if self.stand_in is None else dict(self.stand_in.items())
-        frame = pd.DataFrame({name: table.filled(name, first) for name in [*table.columns, *self.lacking]}, copy=False)
-        excluded = unusable(table.extras, table.rows)
-        return table, *encoder.complete(frame[~excluded] if excluded.any() else frame, [self.outcome])
+        table = Table.read(self.source, partition, encoder, self.outcome, self.lacking)
+        return encoder, table, complete_rows(encoder, self.outcome, [table], self.stand_ins, self.drop)
 
 
 def _is_chunked(source: Source) -> bool:
     return frames.library(source.data) == "dask"
 
 
-def _refuse_unsupported(sources: Sequence[Source], pieces: Sequence[Piece]) -> None:
-    for item in (expression(text) for text, how in pieces if how == "python"):
-        if item.learns or item.reads_other_rows:
-            raise DataError(
-                f"{item.text!r} learns from all rows at once, which a Dask DataFrame cannot offer. "
-                "Compute it as a column of the frame first."
-            )
-    for source in filter(_is_chunked, sources):
-        for role in EXTRAS:
-            if not isinstance(getattr(source, role), str | None):
-                raise DataError(f"With a Dask DataFrame, {role} must be the name of a column.")
+def _refuse_whole_columns(texts: Sequence[str]) -> None:
+    if texts:
+        raise DataError(
+            f"{texts[0]!r} learns from all rows at once, which a Dask DataFrame cannot offer. "
+            "Compute it as a column of the frame first."
+        )
 
 
-def _examples(surveys: Sequence[_Survey]) -> pd.DataFrame:
-    tables = [survey.examples for survey in surveys if len(survey.examples)]
-    return pd.DataFrame({name: columns.stack([table[name] for table in tables]) for name in tables[0]})
+def _partitions(source: Source, names: Sequence[str]) -> list[Any]:
+    """A Dask DataFrame's partitions, with only the columns in use. A frame in memory has none."""
+    if not _is_chunked(source):
+        return []
+    for role in EXTRAS:
+        if not isinstance(getattr(source, role), str | None):
+            raise DataError(f"With a Dask DataFrame, {role} must be the name of a column.")
+    wanted = [name for name in (*names, *source.reserved) if name is not None and name != source.data.index.name]
+    found = (frames.find(source.data.columns, name, f"The {source.name} frame") for name in wanted)
+    return source.data[list(dict.fromkeys(found))].to_delayed()
+
+
+def _each(method: Callable[..., Any], reader: _Reader, pieces: list[Any]) -> list[Any]:
+    if isinstance(pieces[0], pd.DataFrame):
+        return [method(reader, pieces[0], 0)]
+    import dask
+
+    shared = dask.delayed(reader, traverse=False)
+    return [dask.delayed(method)(shared, piece, position) for position, piece in enumerate(pieces)]
+
+
+def _example(column: pd.Series, rows: np.ndarray) -> pd.Series:
+    """Some rows. A column of identifiers leaves its other levels behind."""
+    column = columns.take(column, rows)
+    many = labels.is_factor(column) and len(column.dtype.categories) > limits.COLUMNS
+    return column.cat.remove_unused_categories() if many else column
+
+
+def _examples(surveys: Sequence[_Survey]) -> Columns:
+    tables = [survey.examples for survey in surveys if survey.complete]
+    return {name: columns.stack([table[name] for table in tables]) for name in tables[0]}
 
 
 def _layout(encoder: Encoder, outcome: Piece, surveys: Sequence[_Survey]) -> Layout:
-    frame, values = encoder.complete(_examples(surveys), [outcome])
-    refuse_text_numbers(encoder, frame, {name for survey in surveys for name in survey.declared})
-    encoder, _, names, terms = encoder.learn(frame, values)
-    return Layout(outcome[0], names, terms, terms.get("Intercept", (None,))[0], encoder=encoder)
+    examples = _examples(surveys)
+    rows = encoder.complete(examples, np.ones(len(next(iter(examples.values()))), dtype=bool), [outcome])
+    columns.outcome(outcome_column(outcome, rows), "gaussian")
+    return learn_layout(encoder, outcome, rows, {name for survey in surveys for name in survey.declared})[0]
 
 
-def _samples(sources: Sequence[Source], surveys: list[list[_Survey]], weighted: bool, clustered: bool) -> Samples:
-    flat = [survey for own in surveys for survey in own]
-    kept, lost = (
-        pd.concat([tally.set_axis(tally.index.astype(object)) for tally in tallies]).groupby(level=0).sum()
-        for tallies in ([survey.kept for survey in flat], [survey.lost for survey in flat])
-    )
-    counts, dropped = kept.to_numpy(), lost.reindex(kept.index, fill_value=0).to_numpy()
+def _samples(sources: Sequence[Source], surveys: Sequence[Sequence[Any]]) -> Samples:
+    complete, rows = np.array([np.sum([(one.complete, one.rows) for one in own], axis=0) for own in surveys]).T
+    samples = count_sources(sources, complete, rows)
     if sources[0].env is None:
-        return Samples("source", tuple(source.name for source in sources), counts, dropped, 0, weighted, clustered)
-    columns.refuse_lookalikes(kept.index, sources[0].env)
-    columns.check_environments(kept.index, counts, sources[0].env)
-    unplaced = int(sum(survey.rows for survey in flat) - counts.sum() - dropped.sum())
-    return Samples("environment", tuple(kept.index), counts, dropped, unplaced, weighted, clustered)
+        return samples
+    env = labels.stack([survey.environments for survey in surveys[0]])
+    tallies = np.hstack([survey.tallies for survey in surveys[0]])
+    kept, lost = (np.bincount(env.array.codes, tally).astype(int) for tally in tallies)
+    return count_environments(samples, env.name, env.dtype.categories, kept, lost)
+
+
+def _with_intercept(design: Design) -> Design:
+    """Find the first constant column, which only the summaries of all rows can tell."""
+    moments = design.moments
+    constant = ~moments.root.any(axis=(0, 1)) & (moments.mean == moments.mean[0]).all(axis=0) & (moments.mean[0] != 0)
+    if constant[:-1].any():
+        design = replace(design, layout=replace(design.layout, intercept=int(constant.argmax())))
+        vars(design)["moments"] = moments
+    return design
+
+
+def _identifiers(clusters: pd.Series) -> np.ndarray:
+    """A number for each row's cluster that is the same on every worker, whatever else its partition holds."""
+    levels = clusters.dtype.categories
+    labels.refuse_ambiguous(labels.used(clusters), clusters.name)
+    if levels.dtype.kind in "biuf":
+        values = levels.to_numpy()
+        keys = np.where(values == values // 1, values.astype(np.int64), values.astype(float).view(np.int64))
+    else:
+        keys = np.array([str(level) for level in levels.tolist()], dtype=object)
+    return pd.util.hash_array(keys).view(np.int64)[clusters.array.codes]

@@ -1,5 +1,6 @@
 """A design: the rows of a problem, and the summaries that fits work from."""
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
@@ -12,7 +13,8 @@ from causalstats.data.basis import Basis
 from causalstats.data.layout import Layout
 from causalstats.data.moments import Moments
 from causalstats.data.rows import Rows
-from causalstats.exceptions import DataError, listed
+from causalstats.data.terms import term_name
+from causalstats.exceptions import listed
 from causalstats.families import FAMILIES, Family
 from causalstats.storage import stored
 
@@ -77,12 +79,15 @@ class Design:
     @cached_property
     def rows(self) -> Rows:
         """All rows in memory, for the work that summaries cannot do."""
-        if not self.in_memory:
-            raise DataError(
-                "This needs the rows in memory: a Dask DataFrame serves linear fits of a Gaussian outcome, but not "
-                "other families, networks or the bootstrap. Call .compute() on it, or on a sample of it."
-            )
-        return Rows.stack(self.parts)
+        if self.in_memory:
+            return Rows.stack(self.parts)
+        limits.enforce(
+            self.nobs * (len(self.layout.names) + 1),
+            limits.GATHERED_CELLS,
+            "This needs the rows of the Dask DataFrame in memory, but their number times that of the columns",
+            "Call .compute() on it, or on a sample of it.",
+        )
+        return Rows.stack(self.reduce(lambda rows: [rows], operator.add))
 
     def with_rows(self, rows: Rows) -> "Design":
         """The same problem on other rows, such as a resample. It finds its own basis."""
@@ -114,7 +119,11 @@ class Design:
 
     @cached_property
     def basis(self) -> Basis:
-        return Basis.of(self.moments, self.layout)
+        return Basis.of(
+            self.moments,
+            self.layout,
+            lambda: self.reduce(Rows.single_precision, lambda *both: np.max(both, axis=0)) == 1,
+        )
 
     @cached_property
     def roots(self) -> np.ndarray:
@@ -128,10 +137,13 @@ class Design:
 
     def notes(self) -> list[str]:
         """What a reader should know about the columns that were left out."""
-        dropped = np.setdiff1d(np.arange(len(self.layout.names)), self.basis.kept)
-        if not dropped.size:
+        layout, kept = self.layout, set(self.basis.kept.tolist())
+        dropped = [name for at, name in enumerate(layout.names) if at not in kept]
+        if layout.encoder is not None:  # A factor with one level has no column at all.
+            dropped += [name for name in map(term_name, layout.encoder.terms) if name not in layout.terms]
+        if not dropped:
             return []
         return [
-            f"Omitted because of collinearity: {listed((self.layout.names[at] for at in dropped), 50)}. Each is an "
+            f"Omitted because of collinearity: {listed(dropped, 50)}. Each is an "
             "exact combination of the columns before it, whose coefficients absorb its effect; it is held at 0."
         ]

@@ -1,110 +1,127 @@
-"""What the Python expressions inside a formula refer to, and whether they are safe to run."""
+"""The Python expressions inside a formula: what they refer to, and whether a file may run them."""
 
 import ast
+import re
 from collections.abc import Collection
 from functools import lru_cache
 
 import numpy as np
-from formulaic.transforms import TRANSFORMS
-from formulaic.utils.code import sanitize_variable_names
 
 from causalstats.exceptions import DataError
 
-LEARNING = frozenset({"bs", "cc", "cr", "cs", "center", "poly", "scale", "standardize"})
-"""Transforms that learn something from the training rows and remember it."""
-
+_LEARNING = frozenset({"bs", "cc", "cr", "cs", "center", "poly", "scale", "standardize"})
 _WHOLE_COLUMN = frozenset(
     {"mean", "average", "median", "std", "var", "min", "max", "sum", "ptp", "quantile", "percentile", "rank"}
     | {"zscore", "qcut", "cumsum", "cumprod", "shift", "diff", "lag", "rolling", "groupby", "factorize"}
     | {"nanmean", "nanmedian", "nanstd", "nanmin", "nanmax"}
 )
-_HARMLESS_CALLS = frozenset(
-    {*LEARNING, "C", "I", "Q", "log", "log2", "log10", "exp", "exp2", "exp10", "abs"}
+_FOR_MISSING = frozenset({"fillna", "isna", "isnull", "notna", "notnull", "isnan", "nan_to_num"})
+_MODULES = frozenset({"np", "pd", "contr"})
+
+_HARMLESS_NAMES = frozenset(
+    {
+        *_LEARNING,
+        "C",
+        "I",
+        "log",
+        "log2",
+        "log10",
+        "exp",
+        "exp2",
+        "exp10",
+        "abs",
+        "round",
+        "int",
+        "float",
+        "bool",
+        "str",
+    }
     | {"Treatment", "Sum", "Poly", "Helmert", "Diff"}
     | {f"contr.{name}" for name in ("treatment", "sum", "poly", "helmert", "diff", "SAS")}
     | {f"np.{name}" for name, member in vars(np).items() if isinstance(member, np.ufunc)}
-    | {"np.where", "np.clip", "np.round", "np.isin", "np.pi", "np.e"}
+    | {f"np.{name}" for name in ("where", "clip", "round", "isin", "nan_to_num", "pi", "e", "inf", "nan")}
+    | {"pd.cut", "pd.isna", "pd.notna"}
+)
+_HARMLESS_ATTRIBUTES = frozenset(
+    {*_FOR_MISSING, "abs", "astype", "between", "clip", "isin", "round", "str", "lower", "upper", "strip"}
+    | {"dt", "year", "quarter", "month", "day", "days", "dayofweek", "dayofyear", "weekday", "hour"}
 )
 _HARMLESS_SYNTAX = (
-    *(ast.Expression, ast.Constant, ast.Name, ast.Load, ast.List, ast.Tuple, ast.keyword),
+    *(ast.Expression, ast.Constant, ast.Load, ast.List, ast.Tuple, ast.keyword, ast.Call),
     *(ast.BinOp, ast.UnaryOp, ast.Compare, ast.operator, ast.unaryop, ast.cmpop),
 )
 
+_QUOTED = re.compile(r"""`([^`]*)`|\bQ\((?:'([^']*)'|"([^"]*)")\)|'(?:\\.|[^'])*'|"(?:\\.|[^"])*\"""")
+_ALIAS = "_column_"
+
 
 class Expression:
-    """One factor of a formula, such as ``np.log(dose)``, parsed but not run."""
+    """One factor of a formula, such as ``np.log(dose)``, parsed but not run.
+
+    Attributes
+    ----------
+    code : the text with an identifier in place of each quoted name
+    variables : the names that are read as values, and so could be columns, by their identifiers in ``code``
+    names : every name, called or read
+    learns : whether it has a transform that learns from the training rows, such as ``center``
+    learning_inputs : the code that is fed to those transforms, innermost first
+    reads_other_rows : whether it plainly depends on other rows without remembering them, as ``x - x.mean()`` does
+    takes_missing : whether it deals with missing values itself, as ``x.fillna(0)`` does
+    takes_labels : whether it only names a column, or makes a factor of it
+    takes_booleans : whether it uses them as truth values, and not as 0 and 1
+    """
 
     def __init__(self, text: str) -> None:
-        self.text = text
-        self._aliases: dict[str, str] = {}
+        # formulaic's own aliases can be random, and would then not find what a transform learned under them.
+        self.text, self.code = text, _QUOTED.sub(_alias, text)
         try:
-            self._tree = ast.parse(sanitize_variable_names(text, {}, self._aliases), mode="eval")
+            self._tree = ast.parse(self.code, mode="eval")
         except SyntaxError as error:
             raise DataError(f"{text!r} in the formula is not a valid expression.") from error
-        self._nodes = list(ast.walk(self._tree))
-        self._calls = [node for node in self._nodes if isinstance(node, ast.Call)]
+        nodes = list(ast.walk(self._tree))
+        calls = {node: ast.unparse(node.func) for node in nodes if isinstance(node, ast.Call)}
+        verbs = {name.rpartition(".")[2] for name in calls.values() if not name.startswith("contr.")}
+        names = [node for node in nodes if isinstance(node, ast.Name)]
+        code = {call.func for call in calls} | {
+            node.value for node in nodes if isinstance(node, ast.Attribute) and ast.unparse(node.value) in _MODULES
+        }
+        self.names = [_unalias(node.id) for node in names]
+        self.variables = {node.id: _unalias(node.id) for node in names if node not in code}
+        learning = [call for call in reversed(calls) if calls[call] in _LEARNING]
+        self.learns = bool(learning)
+        self.learning_inputs = [ast.unparse(call.args[0]) for call in learning if call.args]
+        self.reads_other_rows = bool(verbs & _WHOLE_COLUMN)
+        self.takes_missing = bool(verbs & _FOR_MISSING)
+        self.takes_labels = bool(re.fullmatch(r"\w+|[CI]\(\w+(,.*)?\)", self.code))
+        logical = any(isinstance(node, ast.Invert | ast.BitAnd | ast.BitOr | ast.BitXor) for node in nodes)
+        self.takes_booleans = self.takes_labels or logical or bool(verbs & {"where", "mask"})
 
-    @property
-    def variables(self) -> list[str]:
-        """Every name that is read as a value, so that it could be a column."""
-        called = {id(call.func) for call in self._calls}
-        names = [node.id for node in self._nodes if isinstance(node, ast.Name) and id(node) not in called]
-        quoted = [call.args[0] for call in self._calls if _callee(call) == "Q" and call.args]
-        return [self._aliases.get(name, name) for name in names] + [
-            str(node.value) for node in quoted if isinstance(node, ast.Constant)
-        ]
-
-    @property
-    def foreign_names(self) -> list[str]:
-        """The names, of columns or of the caller's objects, that formulaic does not define."""
-        names = [self._aliases.get(node.id, node.id) for node in self._nodes if isinstance(node, ast.Name)]
-        return [name for name in names if name not in TRANSFORMS]
-
-    @property
-    def learns(self) -> bool:
-        return any(_callee(call) in LEARNING for call in self._calls)
-
-    @property
-    def reads_other_rows(self) -> bool:
-        """Whether a row's value depends on the other rows in a way that is not remembered, as in ``x - x.mean()``."""
-        calls = [call for call in self._calls if not _callee(call).startswith("contr.")]
-        return any(_callee(call).rpartition(".")[2] in _WHOLE_COLUMN or _cuts_by_range(call) for call in calls)
-
-    @property
-    def learning_inputs(self) -> list[str]:
-        """The expressions that are fed to learning transforms, innermost first."""
-        inputs = [call.args[0] for call in reversed(self._calls) if _callee(call) in LEARNING and call.args]
-        return [self._unparse(node) for node in inputs]
-
-    def is_harmless(self, vouched: Collection[str]) -> bool:
-        """Whether this is only arithmetic, known transforms and calls of the functions that the user vouches for."""
-        # formulaic pastes a call's text between double quotes and compiles that.
-        if any(character in ast.unparse(self._tree) for character in '"\\'):
+    def is_harmless(self, values: Collection[str], vouched: Collection[str] = ()) -> bool:
+        """Whether this is only arithmetic on ``values``, known transforms and functions that the user vouches for."""
+        # formulaic pastes the text of a transform that learns between double quotes, and compiles that.
+        if (self.learns or vouched) and any(character in ast.unparse(self._tree) for character in '"\\'):
             return False
-        for node in self._nodes:
-            if isinstance(node, ast.Call | ast.Attribute):
-                name = _callee(node) if isinstance(node, ast.Call) else ast.unparse(node)
-                if name not in _HARMLESS_CALLS and name not in vouched:
-                    return False
-            elif not isinstance(node, _HARMLESS_SYNTAX) or (isinstance(node, ast.Name) and node.id.startswith("__")):
-                return False
-        return True
 
-    def _unparse(self, node: ast.expr) -> str:
-        copy = ast.parse(ast.unparse(node), mode="eval")
-        for part in ast.walk(copy):
-            if isinstance(part, ast.Name) and part.id in self._aliases:
-                part.id = f"`{self._aliases[part.id]}`"
-        return ast.unparse(copy)
+        def allows(node: ast.AST) -> bool:
+            if not isinstance(node, ast.Name | ast.Attribute):
+                return isinstance(node, _HARMLESS_SYNTAX) and all(map(allows, ast.iter_child_nodes(node)))
+            name = ast.unparse(node)
+            if name in _HARMLESS_NAMES or name in vouched:
+                return True
+            if isinstance(node, ast.Attribute):
+                return node.attr in _HARMLESS_ATTRIBUTES and allows(node.value)
+            return name in self.variables and name not in _MODULES and self.variables[name] in values
+
+        return allows(self._tree)
 
 
 expression = lru_cache(maxsize=1024)(Expression)
 
 
-def _callee(call: ast.Call) -> str:
-    return ast.unparse(call.func)
+def _alias(match: re.Match[str]) -> str:
+    return match[0] if match.lastindex is None else _ALIAS + match[match.lastindex].encode().hex()
 
 
-def _cuts_by_range(call: ast.Call) -> bool:
-    arguments = [*call.args[1:2], *(keyword.value for keyword in call.keywords if keyword.arg == "bins")]
-    return _callee(call).endswith(".cut") and any(isinstance(node, ast.Constant) for node in arguments)
+def _unalias(name: str) -> str:
+    found = re.fullmatch(_ALIAS + "((?:[0-9a-f]{2})*)", name)
+    return bytes.fromhex(found[1]).decode(errors="replace") if found else name

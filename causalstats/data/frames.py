@@ -1,6 +1,7 @@
 """Tables and vectors from numpy, pandas or polars, lined up row by row."""
 
-from collections.abc import Mapping
+import unicodedata
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,32 +17,54 @@ def library(data: Any) -> str:
 
 def is_table(data: Any) -> bool:
     """Whether ``data`` has named columns."""
+    if isinstance(data, list):
+        return bool(data) and isinstance(data[0], Mapping)
+    if isinstance(data, np.ndarray):
+        return data.dtype.names is not None
     return isinstance(data, pd.DataFrame | pd.Series | Mapping) or library(data) in ("polars", "pyarrow")
 
 
 def as_frame(data: Any, role: str) -> pd.DataFrame:
     """A pandas view of a table, with text for column names."""
+    if library(data) == "dask":
+        raise DataError(f"{role} is a Dask collection, which only from_formula reads; call .compute() on it.")
     if not is_table(data):
         raise DataError(f"{role} must be a data frame with named columns, not {type(data).__name__}.")
-    if library(data) in ("polars", "pyarrow"):
-        data = data.to_pandas()
+    data = _from_arrow(data, role)
     if isinstance(data, Mapping) and all(np.ndim(value) == 0 for value in data.values()):
         data = [data]
-    frame = data if isinstance(data, pd.DataFrame) else pd.DataFrame(data)
-    if not all(isinstance(name, str) for name in frame.columns):
+    try:
+        frame = data if isinstance(data, pd.DataFrame) else pd.DataFrame(data)
+    except ValueError as error:
+        raise DataError(f"{role} is not a table: {error}.") from error
+    if frame.columns.inferred_type != "string":
         frame = frame.set_axis([str(name) for name in frame.columns], axis=1)
     return frame
 
 
-def pick(frame: pd.DataFrame, name: str, role: str) -> pd.Series:
-    """The one column called ``name``."""
-    if name not in frame.columns:
-        near = [column for column in frame.columns if name.strip().casefold() in column.casefold()]
-        hint = f"Did you mean {listed(near, 3)}?" if near else f"Its columns are {listed(frame.columns)}."
+def spellings(names: Iterable[str]) -> dict[str, str]:
+    """Each column's name, by itself and by the Unicode form into which Python turns it inside an expression."""
+    return {unicodedata.normalize("NFKC", name): name for name in names} | {name: name for name in names}
+
+
+def find(names: pd.Index, name: str, role: str) -> str:
+    """The frame's own spelling of a column's name."""
+    found = name if name in names else spellings(names).get(unicodedata.normalize("NFKC", name))
+    if found is None:
+        near = [column for column in names if name.strip().casefold() in column.casefold()]
+        hint = f"Did you mean {listed(near, 3)}?" if near else f"Its columns are {listed(names)}."
         raise DataError(f"{role} has no column {name!r}. {hint}")
-    column = frame[name]
+    return found
+
+
+def pick(frame: pd.DataFrame, name: str, role: str) -> pd.Series:
+    """The one column, or else the level of the index, called ``name``. It has a fresh index."""
+    if name not in frame.columns and name in frame.index.names:
+        return pd.Series(frame.index.get_level_values(name))
+    column = frame[find(frame.columns, name, role)]
     if isinstance(column, pd.DataFrame):
         raise DataError(f"{role} has {column.shape[1]} columns named {name!r}; rename all but one.")
+    column.index = pd.RangeIndex(len(column))
     return column
 
 
@@ -53,11 +76,12 @@ def own_index(data: Any) -> pd.Index | None:
 def as_vector(data: Any, role: str, rows: int, index: pd.Index | None) -> pd.Series:
     """One value for each row, with a fresh index. A pandas vector follows ``index``, and any other its position."""
     theirs = own_index(data)
-    if library(data) in ("polars", "pyarrow"):
-        data = data.to_pandas()
+    data = _from_arrow(data, role)
     if isinstance(data, np.ma.MaskedArray):
         data = pd.DataFrame(data)
-    shape = (len(data),) if isinstance(data, list) and data and isinstance(data[0], str) else np.shape(data)
+    if isinstance(data, pd.MultiIndex):
+        data = data.to_flat_index()
+    shape = (len(data),) if isinstance(data, list) and data and isinstance(data[0], str | tuple) else np.shape(data)
     if len(shape) == 2 and shape[-1] == 1:
         data = data.iloc[:, 0] if isinstance(data, pd.DataFrame) else np.asarray(data)[:, 0]
     elif len(shape) != 1:
@@ -72,6 +96,25 @@ def as_vector(data: Any, role: str, rows: int, index: pd.Index | None) -> pd.Ser
                 "Give them one index, or pass .to_numpy() to pair them by position."
             )
         vector = vector.iloc[order]
-    vector = vector.reset_index(drop=True)
+    vector.index = pd.RangeIndex(rows)
     vector.name = role if vector.name is None else str(vector.name)
     return vector
+
+
+def _from_arrow(data: Any, role: str) -> Any:
+    """A polars or pyarrow object as pandas. Only an ordered dictionary, such as an Enum, declares its levels' order."""
+    if library(data) not in ("polars", "pyarrow"):
+        return data
+    if type(data).__name__ == "LazyFrame":
+        raise DataError(f"{role} is a LazyFrame; call .collect() on it.")
+
+    def in_order(column: pd.Series) -> pd.Series:
+        unordered = isinstance(column.dtype, pd.CategoricalDtype) and not column.dtype.ordered
+        return column.cat.reorder_categories(column.cat.categories.sort_values()) if unordered else column
+
+    data = data.to_pandas()
+    if isinstance(data, pd.Series):
+        return in_order(data)
+    for name in data.select_dtypes("category"):
+        data[name] = in_order(data[name])
+    return data

@@ -75,7 +75,9 @@ def per_source(given: Any, names: Sequence[str], lengths: Sequence[int] = ()) ->
     if isinstance(given, tuple | list) and len(given) == len(names):
         return list(given)
     if lengths and len(given) == sum(lengths):
-        return list(np.split(np.asarray(given), np.cumsum(lengths)[:-1]))
+        # A pandas vector keeps its index, so that a piece that belongs to other rows is refused.
+        stacked = given.iloc if frames.own_index(given) is not None else np.asarray(given)
+        return [stacked[end - length : end] for length, end in zip(lengths, np.cumsum(lengths), strict=True)]
     raise OptionError(f"Give weights and clusters as a column name, or as a pair in the order ({', '.join(names)}).")
 
 

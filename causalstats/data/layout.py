@@ -84,13 +84,16 @@ class Layout:
 
     def encode(self, data: Any, context: Mapping[str, Any] | None = None) -> tuple[np.ndarray, pd.Index | None]:
         """New data as a matrix, with NaN throughout each incomplete row, and the row labels that it should carry."""
-        if isinstance(data, pd.Series) and len(self.encoder.variables if self.encoder else self.names) > 1:
+        wanted = self.encoder.variables if self.encoder else self.names
+        if isinstance(data, pd.Series) and (
+            len(wanted) > 1 or (data.name not in wanted and data.index.isin(wanted).any())
+        ):
             data = data.to_frame().T
         if self.encoder is not None:
             frame = frames.as_frame(data, "The data to predict from")
             return self.encoder.encode(frame, self.names, context or {}), frame.index
         index = None
-        if frames.is_table(data):
+        if frames.is_table(data) or frames.library(data) == "dask":
             data = frames.as_frame(data, "The data to predict from")
             index = data.index
             if self.labelled:

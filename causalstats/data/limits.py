@@ -12,6 +12,8 @@ SUMMARY_CELLS = 100_000_000
 """Environments times coefficients squared."""
 DESIGN_CELLS = 2_100_000_000
 """Rows times columns of a design that a formula builds in memory."""
+GATHERED_CELLS = 50_000_000
+"""Rows times columns of a Dask DataFrame that are brought into memory, for work such as the bootstrap."""
 
 
 def enforce(size: int, limit: int, what: str, remedy: str) -> None:

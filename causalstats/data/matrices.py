@@ -17,6 +17,8 @@ def numeric_matrix(data: Any, role: str) -> np.ndarray:
     if isinstance(data, np.ma.MaskedArray):
         data = pd.DataFrame(data)
     if not isinstance(data, pd.DataFrame):
+        if hasattr(data, "toarray"):
+            raise DataError(f"{role} is a sparse matrix; pass its .toarray().")
         try:
             data = np.asarray(data)
         except ValueError as error:
@@ -29,28 +31,24 @@ def numeric_matrix(data: Any, role: str) -> np.ndarray:
         data = pd.DataFrame(data)
     if set(data.dtypes) in ({np.dtype("float64")}, {np.dtype("float32")}):
         return data.to_numpy()
-    return side_by_side([columns.numbers(column, _REMEDY) for _, column in data.items()], len(data))
-
-
-def side_by_side(vectors: Sequence[Any], rows: int) -> np.ndarray:
-    """Vectors, or constants, as the columns of a new matrix."""
-    matrix = np.empty((rows, len(vectors)), order="F")
-    for position, vector in enumerate(vectors):
-        matrix[:, position] = vector
+    matrix = np.empty(data.shape, order="F")
+    for position, (_, column) in enumerate(data.items()):
+        matrix[:, position] = columns.numbers(column, _REMEDY)
     return matrix
 
 
 def incomplete_rows(matrix: np.ndarray, names: Sequence[str]) -> np.ndarray | None:
     """A mask of the rows with a missing value, or None if there are none. An infinite value is an error."""
     with np.errstate(over="ignore", invalid="ignore"):
-        if np.isfinite(matrix.sum()):
+        flat = matrix.ravel(order="K") if matrix.flags.forc else None
+        if np.isfinite(matrix.sum() if flat is None else flat @ flat):  # BLAS reads the numbers fastest.
             return None
         suspects = np.flatnonzero(~np.isfinite(matrix.sum(axis=0)))
     incomplete = np.zeros(len(matrix), dtype=bool)
     for position in suspects.tolist():
         columns.refuse_infinite(matrix[:, position], names[position])
         incomplete |= np.isnan(matrix[:, position])
-    return incomplete
+    return incomplete if incomplete.any() else None
 
 
 def constant_column(matrices: Sequence[np.ndarray]) -> int | None:

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
 
-from causalstats.data.rows import Index, Rows
+from causalstats.data.rows import Rows
 
-_SMALL_SAMPLE = 128
+_FEW_ROWS = 256  # Up to here QR costs no more than cross-products.
+_NARROW = 12  # Below this width, numpy is quicker along the columns even of a row-major matrix.
 _SAFE_PIVOT = 1e-5  # Cross-products lose this factor of accuracy at worst; past it, the rows are read again by QR.
 
 
@@ -31,20 +34,20 @@ class Moments:
     @classmethod
     def of(cls, rows: Rows, samples: int) -> "Moments":
         """Summarise rows in one pass, or two where a sample is nearly collinear."""
-        q = rows.exog.shape[1] + 1
-        weight, mean, root = np.zeros(samples), np.zeros((samples, q)), np.zeros((samples, q, q))
-        count = np.bincount(rows.sample, minlength=samples)
-        for sample, pieces in rows.blocks.items():
-            origin = _origin(rows, pieces[0])
-            factor = _by_cholesky(rows, pieces, origin) if count[sample] > _SMALL_SAMPLE else None
-            if factor is None:
-                factor = np.zeros((0, q + 1))
-                for block in _shifted(rows, pieces, origin):
-                    factor = triangle(np.vstack([factor, block]))
-            weight[sample] = factor[0, 0] ** 2
-            mean[sample] = origin + factor[0, 1:] / factor[0, 0]
-            root[sample] = factor[1:, 1:]
-        return cls(count, weight, mean, root)
+        size = rows.exog.shape[1] + 2
+        count, origin = np.zeros(samples, dtype=int), np.full((samples, size - 1), np.nan)
+        factor = np.zeros((samples, size, size))
+        with np.errstate(over="ignore", invalid="ignore"):  # Basis refuses a column that overflows, by its name.
+            for sample, block in _shifted(rows, origin, np.ones(samples, dtype=bool)):
+                count[sample] += len(block)
+                if len(rows) > _FEW_ROWS:
+                    factor[sample] += block.T @ block
+            unsafe = _cholesky(factor, (count > 0) & (len(rows) > _FEW_ROWS)) & (count > 0)
+            for sample, block in _shifted(rows, origin, unsafe) if unsafe.any() else ():
+                factor[sample] = triangle(np.vstack([factor[sample], block]) if factor[sample, 0, 0] else block)
+            total = np.where(count > 0, factor[:, 0, 0], 1.0)[:, None]
+            mean = np.where(count[:, None] > 0, origin + factor[:, 0, 1:] / total, 0.0)
+        return cls(count, factor[:, 0, 0] ** 2, mean, factor[:, 1:, 1:])
 
     def merge(self, other: "Moments") -> "Moments":
         """The summaries of both sets of rows together."""
@@ -69,41 +72,56 @@ class Moments:
 def triangle(matrix: np.ndarray) -> np.ndarray:
     """The square upper-triangular factor of a Householder QR."""
     rows, columns = matrix.shape
-    packed = lapack.dgeqrf(matrix, lwork=32 * columns)[0][:columns]
-    return np.triu(packed if rows >= columns else np.vstack([packed, np.zeros((columns - rows, columns))]))
+    factor, size = np.zeros((columns, columns)), min(rows, columns)
+    packed = lapack.dgeqrf(matrix, lwork=32 * columns)[0]
+    np.copyto(factor[:size], packed[:size], where=_upper(columns)[:size])
+    return factor
 
 
-def _origin(rows: Rows, index: Index) -> np.ndarray:
-    """A point near the mean, which a constant column meets exactly."""
-    head = np.column_stack([rows.exog_at(index)[:64], rows.endog[index][:64]])
-    return head[0] + (head - head[0]).mean(axis=0)
+@lru_cache(maxsize=32)
+def _upper(size: int) -> np.ndarray:
+    return ~np.tri(size, k=-1, dtype=bool)
 
 
-def _shifted(rows: Rows, pieces: list[Index], origin: np.ndarray) -> Iterator[np.ndarray]:
-    """Blocks of ``[1, exog, endog]`` about the origin, scaled by the roots of their weights."""
-    by_column = isinstance(pieces[0], slice) and not rows.exog.flags.c_contiguous
-    buffer = np.empty((len(rows.endog[pieces[0]]), len(origin) + 1), order="F" if by_column else "C")
-    for index in pieces:
-        endog = rows.endog[index]
+def _shifted(rows: Rows, origin: np.ndarray, wanted: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Blocks of ``[1, exog, endog]`` about their sample's origin, scaled by the roots of their weights.
+
+    An origin that is still NaN becomes the sample's first row, which a constant column meets exactly.
+    """
+    size = origin.shape[1] + 1
+    order: Any = "C" if rows.exog.flags.c_contiguous and size > _NARROW else "F"
+    buffer = np.empty((0, size))
+    for sample, own, index in rows.blocks():
+        if not wanted[sample]:
+            continue
+        exog, endog, point = own.exog[index], own.endog[index], origin[sample]
+        if np.isnan(point[-1]):
+            point[:-1], point[-1] = exog[0], endog[0]
+        if len(endog) > len(buffer):
+            buffer = np.empty((len(endog), size), order=order)
         block = buffer[: len(endog)]
         block[:, 0] = 1.0
-        np.subtract(rows.exog_at(index), origin[:-1], out=block[:, 1:-1])
-        np.subtract(endog, origin[-1], out=block[:, -1])
-        if rows.weights is not None:
-            block *= np.sqrt(rows.weights[index])[:, None]
-        yield block
+        np.subtract(exog, point[:-1], out=block[:, 1:-1], order=order)
+        np.subtract(endog, point[-1], out=block[:, -1])
+        if own.weights is not None:
+            block *= np.sqrt(own.weights[index])[:, None]
+        yield sample, block
 
 
-def _by_cholesky(rows: Rows, pieces: list[Index], origin: np.ndarray) -> np.ndarray | None:
-    gram = np.zeros((len(origin) + 1,) * 2)
-    for block in _shifted(rows, pieces, origin):
-        gram += block.T @ block
-    norms = np.sqrt(gram.diagonal())
+def _cholesky(grams: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Turn the wanted cross-products into their factors, in place. Returns the samples that are left as zeros."""
+    diagonal = np.einsum("sii->si", grams)
+    norms, unsafe = np.sqrt(diagonal), np.ones(len(grams), dtype=bool)
     divisors = np.where(norms > 0, norms, 1.0)
-    gram /= np.outer(divisors, divisors)
-    np.fill_diagonal(gram, 1.0)
-    factor, failed = lapack.dpotrf(gram)
-    return None if failed or factor.diagonal().min() ** 2 < _SAFE_PIVOT else factor * norms
+    grams /= divisors[:, :, None]
+    grams /= divisors[:, None, :]
+    diagonal[:] = 1.0
+    for sample in np.flatnonzero(wanted).tolist():
+        grams[sample], unsafe[sample] = lapack.dpotrf(grams[sample])
+    unsafe |= ~(diagonal.min(axis=1) ** 2 >= _SAFE_PIVOT)
+    grams *= norms[:, None, :]
+    grams[unsafe] = 0.0
+    return unsafe
 
 
 def _combine(weight: np.ndarray, mean: np.ndarray, root: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

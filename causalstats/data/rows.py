@@ -1,7 +1,7 @@
 """Complete, finite rows in memory."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 
 Index = slice | np.ndarray
 _BLOCK_CELLS = 2**16  # A block of this many numbers stays in the processor's cache.
+_WINDOW_ROWS, _WINDOW_CELLS = 2**17, 2**22  # Interleaved samples are sorted this much at a time.
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,29 +52,64 @@ class Rows:
         """The weights of some rows, with ones where there are none."""
         return np.ones(len(self.endog[index])) if self.weights is None else self.weights[index]
 
-    @cached_property
-    def blocks(self) -> dict[int, list[Index]]:
-        """For each sample that has rows here, its positions in pieces that fit the cache."""
+    def blocks(self) -> Iterator[tuple[int, "Rows", Index]]:
+        """All rows, in pieces of one sample that fit the cache: the sample, and some rows with positions among them."""
         size = max(_BLOCK_CELLS // (self.exog.shape[1] + 2), 1024)
-        in_order = bool(np.all(self.sample[1:] >= self.sample[:-1]))
-        order = None if in_order else np.argsort(self.sample, kind="stable")
-        ends = np.cumsum(np.bincount(self.sample)).tolist()
-        found: dict[int, list[Index]] = {}
-        for sample, (start, end) in enumerate(zip([0, *ends], ends, strict=False)):
-            if end > start:
-                pieces = [slice(low, min(low + size, end)) for low in range(start, end, size)]
-                found[sample] = [piece if order is None else order[piece] for piece in pieces]
-        return found
+        if self._in_order:
+            windows: Iterable[Rows] = [self]
+        else:
+            # Rows that are picked from all over a column-major matrix cost a cache miss for every number.
+            step = max(min(_WINDOW_ROWS, _WINDOW_CELLS // self.exog.shape[1]), 1024)
+            windows = (self.take(slice(start, start + step))._sorted() for start in range(0, len(self), step))
+        for rows in windows if len(self) else ():
+            ends = np.searchsorted(
+                rows.sample, np.arange(int(rows.sample[-1]) + 1, dtype=rows.sample.dtype), "right"
+            ).tolist()
+            for sample, (start, end) in enumerate(zip([0, *ends], ends, strict=False)):
+                for low in range(start, end, size):
+                    yield sample, rows, slice(low, min(low + size, end))
 
     def each_block(self) -> Iterator[tuple[int, Index]]:
-        """The sample and the positions of every block."""
-        return ((sample, index) for sample, pieces in self.blocks.items() for index in pieces)
+        """As ``blocks``, with positions among these rows, which is slower where the samples are interleaved."""
+        size, order = max(_BLOCK_CELLS // (self.exog.shape[1] + 2), 1024), self._order
+        ends = np.cumsum(np.bincount(self.sample)).tolist()
+        for sample, (start, end) in enumerate(zip([0, *ends], ends, strict=False)):
+            for low in range(start, end, size):
+                piece = slice(low, min(low + size, end))
+                yield sample, piece if order is None else order[piece]
+
+    @cached_property
+    def _order(self) -> np.ndarray | None:
+        return None if self._in_order else np.argsort(self.sample, kind="stable")
+
+    def single_precision(self) -> np.ndarray:
+        """For each column: 2 if float32 cannot hold it, 1 if it has fractions that fill a float32, and otherwise 0."""
+        grades = np.zeros(self.exog.shape[1], dtype=int)
+        for at, column in enumerate(self.exog.T):
+            single = column.astype(np.float32)
+            filled = (single.view(np.int32) & 1).astype(bool) & (single != np.round(single))
+            grades[at] = 2 if (single != column).any() else filled.any()
+        return grades
 
     def exog_at(self, index: Index) -> np.ndarray:
         """The covariates of one block."""
         if isinstance(index, np.ndarray) and self.exog.flags.c_contiguous:
             return self.exog.take(index, axis=0)  # Several times quicker than indexing, but it copies other layouts.
         return self.exog[index]
+
+    @cached_property
+    def _in_order(self) -> bool:
+        return bool(np.all(self.sample[1:] >= self.sample[:-1]))
+
+    def _sorted(self) -> "Rows":
+        order = np.argsort(self.sample.astype(np.int16), kind="stable")
+        if self.exog.flags.c_contiguous:
+            exog = self.exog.take(order, axis=0)
+        else:
+            exog = np.empty(self.exog.shape, self.exog.dtype, order="F")
+            for source, target in zip(self.exog.T, exog.T, strict=True):
+                source.take(order, out=target, mode="clip")
+        return replace(replace(self, exog=self.exog[:, :0]).take(order), exog=exog)
 
     def _columns(self) -> list[Any]:
         return [getattr(self, field.name) for field in fields(self)]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from causalstats.data import columns, frames
+from causalstats.data import columns, frames, labels
 from causalstats.exceptions import DataError
 
 EXTRAS = ("env", "weights", "clusters")
@@ -27,9 +27,17 @@ class Source:
     weights: Any = None
     clusters: Any = None
 
+    def __post_init__(self) -> None:
+        # pandas copies on write, so a shallow copy is free, and is not changed by the caller's later edits.
+        for role, given in vars(self).items():
+            if frames.own_index(given) is not None:
+                object.__setattr__(self, role, given.copy(deep=False))
+
     @property
-    def named_columns(self) -> list[str]:
-        return [given for role in EXTRAS if isinstance(given := getattr(self, role), str)]
+    def reserved(self) -> list[Any]:
+        """The names of the columns that are not covariates."""
+        extras = (getattr(self, role) for role in EXTRAS)
+        return [given if isinstance(given, str) else getattr(given, "name", None) for given in extras]
 
     def extras(self, rows: int, index: pd.Index | None, frame: pd.DataFrame | None = None) -> dict[str, pd.Series]:
         """The environment and cluster as labels, and the weight as numbers, with NaN where missing."""
@@ -41,18 +49,18 @@ class Source:
             if not isinstance(given, str):
                 vector = frames.as_vector(given, role, rows, index)
             elif frame is not None:
-                vector = frames.pick(frame, given, self.name).reset_index(drop=True)
+                vector = frames.pick(frame, given, f"The {self.name} frame")
             else:
                 raise DataError(f"{role}={given!r} names a column, which needs from_formula; pass the values instead.")
-            found[role] = _weights(vector) if role == "weights" else columns.labels(vector)
+            found[role] = _weights(vector) if role == "weights" else labels.as_labels(vector)
         return found
 
 
-def unusable(extras: dict[str, pd.Series], rows: int) -> np.ndarray:
-    """The rows that lack an environment, weight or cluster, or have a weight of 0."""
-    mask = np.zeros(rows, dtype=bool)
+def usable(extras: dict[str, pd.Series], rows: int) -> np.ndarray:
+    """The rows that have their environment and cluster, and a weight above 0."""
+    mask = np.ones(rows, dtype=bool)
     for role, vector in extras.items():
-        mask |= ~(vector.to_numpy() > 0) if role == "weights" else vector.array.codes < 0
+        mask &= vector.to_numpy() > 0 if role == "weights" else vector.array.codes >= 0
     return mask
 
 

@@ -1,0 +1,120 @@
+"""The value of one factor of a formula, and the columns that encode it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulaic.transforms import TRANSFORMS
+from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
+from formulaic.utils.cast import as_columns
+from formulaic.utils.stateful_transforms import stateful_eval
+
+from causalstats.data import columns, labels
+from causalstats.data.expressions import Expression
+from causalstats.exceptions import DataError, listed
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """One tidy column, or the several columns of a spline by their keys.
+
+    ``spans_intercept`` says that one column is to be left out beside an intercept. ``contrasts`` and ``levels`` are
+    the arguments of ``C``.
+    """
+
+    parts: dict[Any, pd.Series]
+    spans_intercept: bool = False
+    contrasts: Any = None
+    levels: Sequence[Any] | None = None
+
+    @classmethod
+    def of(cls, column: pd.Series) -> "Value":
+        return cls({None: column}, labels.is_factor(column))
+
+    @property
+    def factor(self) -> pd.Series | None:
+        """The column, if it holds labels."""
+        return self.parts[None] if None in self.parts and labels.is_factor(self.parts[None]) else None
+
+    def agrees(self, other: "Value", rows: slice) -> bool:
+        """Whether ``other`` is this value at some of its rows."""
+        return self.parts.keys() == other.parts.keys() and all(
+            np.allclose(own.iloc[rows], theirs, rtol=1e-9, atol=1e-12 * np.abs(theirs).max())
+            if own.dtype == theirs.dtype == np.float64
+            else own.iloc[rows].tolist() == theirs.tolist()
+            for own, theirs in zip(self.parts.values(), other.parts.values(), strict=True)
+        )
+
+    def encoded(self, text: str, levels: Sequence[Any] | None, reduced: bool) -> list[tuple[str, Any]]:
+        """Each column's name, and its values: a vector, or a factor's table by code with the rows' codes."""
+        if self.factor is None:
+            named = [(text if key is None else f"{text}[{key}]", own) for key, own in self.parts.items()]
+            return [(name, columns.numbers(own)) for name, own in named[reduced:]]
+        if levels is None:
+            raise DataError(f"{text!r} holds labels here, but held numbers in training.")
+        places = labels.places(self.factor, levels, text)
+        contrasts = self.contrasts if self.contrasts is not None else TreatmentContrasts
+        try:
+            if not isinstance(contrasts, Contrasts):
+                contrasts = contrasts() if isinstance(contrasts, type) else CustomContrasts(contrasts)
+            coding = contrasts.get_coding_matrix(levels, reduced_rank=reduced)
+            template = contrasts.get_factor_format(levels, reduced_rank=reduced)
+        except (TypeError, ValueError) as error:
+            raise DataError(f"{text!r} cannot be applied to the levels {listed(levels)}: {error}") from error
+        codes = self.factor.array.codes.astype(np.intp)
+        tables = np.ascontiguousarray(coding.to_numpy(dtype=float)[places].T)
+        return [(template.format(name=text, field=key), (own, codes)) for key, own in zip(coding, tables, strict=True)]
+
+
+def evaluate(item: Expression, data: Mapping[str, pd.Series], scope: Mapping[str, Any], state: dict[str, Any]) -> Value:
+    """Run an expression on tidy columns; what it learns goes into ``state``."""
+    read = {alias: _as_read(data[name], item) for alias, name in item.variables.items() if name in data}
+    try:
+        with np.errstate(all="ignore"):
+            return _as_value(stateful_eval(item.code, {**BUILT_IN, **scope, **read}, None, state, None), item.text)
+    except DataError:
+        raise
+    except Exception as error:  # The expression is the user's code, and may raise anything.
+        for name in item.variables.values():
+            if name in data and labels.is_factor(data[name]):
+                labels.refuse_numbers_as_text(data[name])
+        hint = "Write a power as **." if "^" in item.code else f"The formula's columns are {listed(data)}."
+        raise DataError(f"{item.text!r} in the formula failed: {str(error).rstrip('.')}. {hint}") from error
+
+
+def _as_read(column: pd.Series, item: Expression) -> pd.Series:
+    """The column as the user's code expects it: True + True is 2, and text is text."""
+    if column.dtype.kind == "b" and not item.takes_booleans:
+        return pd.Series(columns.numbers(column), name=column.name)
+    if labels.is_factor(column) and not item.takes_labels and not column.dtype.ordered:
+        return pd.Series(np.asarray(column), name=column.name)
+    return column
+
+
+def _as_value(result: Any, text: str) -> Value:
+    if isinstance(result, Value):
+        return result
+    metadata = getattr(result, "__formulaic_metadata__", None)
+    if metadata is not None and metadata.encoder is not None:
+        raise DataError(f"{text!r} brings an encoding of its own, which is not supported; use C().")
+    if isinstance(result, dict) or np.ndim(result) == 2:
+        parts = {key: _series(own, text) for key, own in as_columns(result).items()}
+        return Value(parts, metadata is not None and metadata.spans_intercept)
+    return Value.of(_series(result, text))
+
+
+def _series(values: Any, text: str) -> pd.Series:
+    values = getattr(values, "__wrapped__", values)
+    return columns.tidy(pd.Series(values.array if isinstance(values, pd.Series) else values, name=text, copy=False))
+
+
+def _factor(data: Any, contrasts: Any = None, *, levels: Any = None, spans_intercept: bool = True) -> Value:
+    """``C``, with the same levels however the column is stored."""
+    column = labels.as_labels(pd.Series(getattr(data, "__wrapped__", data), copy=False))
+    return Value({None: column}, spans_intercept, contrasts, None if levels is None else list(levels))
+
+
+BUILT_IN = {**TRANSFORMS, "C": _factor, "pd": pd}
+"""What a formula can use without the caller defining it."""
