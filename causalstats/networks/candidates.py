@@ -15,6 +15,8 @@ LEVEL = 0.01
 """The level at which a candidate fails the invariance test."""
 LEAST_GAIN = 0.002
 """The share of a constant's risk that a fit must remove."""
+APPROXIMATION = 0.01
+"""The share of a constant's risk by which two networks differ even when there is no noise."""
 _PRICE = 100  # In log risk, of one unit of the test's statistic per row.
 _TRANSFERS = 1.1  # The factor by which a shift of the causes may raise even the true risk.
 _POWER = 4  # A new environment may lie much further off than the training ones lie from each other.
@@ -64,7 +66,7 @@ class Candidate:
     def score(self) -> float:
         """Lower is better."""
         charges = self.violation + _POWER * np.log(np.fmax(self.transfer / _TRANSFERS, 1))
-        return float(np.log(max(self.risk, 1e-12)) + charges) if self.usable else np.inf
+        return float(np.log(self.risk + APPROXIMATION) + charges) if self.usable else np.inf
 
 
 def assess(

@@ -10,7 +10,7 @@ from functools import reduce
 import numpy as np
 
 from causalstats.data import Rows
-from causalstats.networks.candidates import Candidate, assess
+from causalstats.networks.candidates import APPROXIMATION, Candidate, assess
 from causalstats.networks.preparation import NARROW, Environments, subsample
 from causalstats.networks.problem import Problem, pooled
 from causalstats.networks.proposals import Terms, propose, shortlist
@@ -24,7 +24,6 @@ _MOST_SETS = 120
 _QUICK = Patience(steps=150, wait=20, tolerance=0.02)
 _TAIL = 0.005
 _LEAST_OVERLAP = 0.05
-_APPROXIMATION = 0.01  # Of a constant's risk. Two networks differ by about this much even when there is no noise.
 _MARGIN = 0.01  # By which a neighbour's score must be lower, since quick fits differ by chance.
 _CHANCE = 0.05  # By which the score may rise when idle terms are dropped.
 
@@ -129,7 +128,9 @@ def _transfer(problem: Problem) -> float:
         losses.append(np.array(pair) * rows.weights_at() / problem.baseline)
         low, high = np.quantile(Rows.stack(halves[1 - own].training).exog, [_TAIL, 1 - _TAIL], axis=0)
         inside.append(((low <= rows.exog) & (rows.exog <= high)).all(axis=1))
-    kept = np.concatenate(inside)
-    at_home, away = np.hstack(losses)[:, kept if kept.sum() >= max(_LEAST_OVERLAP * len(kept), 20) else slice(None)]
+    kept, outcome = np.concatenate(inside), np.concatenate([rows.endog for half in halves for rows in half.held_out])
+    strata = outcome if problem.family.name in ("binomial", "multinomial") else np.zeros_like(outcome)
+    enough = kept.sum() >= 20 and all(kept[strata == own].mean() >= _LEAST_OVERLAP for own in np.unique(strata))
+    at_home, away = np.hstack(losses)[:, kept if enough else slice(None)]
     rise = np.mean(away - at_home) - np.std(away - at_home) / np.sqrt(len(away))
-    return float(np.nan_to_num(1 + max(rise, 0.0) / (at_home.mean() + _APPROXIMATION), nan=np.inf))
+    return float(np.nan_to_num(1 + max(rise, 0.0) / (at_home.mean() + APPROXIMATION), nan=np.inf))

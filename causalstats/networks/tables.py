@@ -40,8 +40,11 @@ def history(choice: Choice, unit: float) -> pd.DataFrame:
     runs, done = [], 0
     for own in choice.stages:
         run = pd.DataFrame(own.fit.history)
+        run = run if own is choice.chosen else run[run["step"] <= own.fit.step]
         steps = run.pop("step")
-        labels = pd.DataFrame({"stage": own.stage, "step": steps + done, "chosen": steps == own.fit.step})
+        labels = pd.DataFrame(
+            {"stage": own.stage, "step": steps + done, "chosen": (steps == own.fit.step) & (own is choice.chosen)}
+        )
         runs.append(labels.join(run * unit))
         done += steps.max()
     return pd.concat(runs, ignore_index=True)

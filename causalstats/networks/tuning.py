@@ -12,14 +12,14 @@ from causalstats.networks.problem import Problem
 from causalstats.networks.search import narrowed, search, tested_rows
 from causalstats.networks.training import train
 
-_SERIOUS = 0.5  # A best set of inputs with a larger violation has to compete with the penalised fits.
-_SETTLED = 0.1  # The share of its gain by which a path's risk may still move at its end.
+_SERIOUS = 0.5  # A shortlist's best set with a larger violation must compete with the penalised fits.
+_SETTLED = 0.1  # The share of the best candidate's gain by which a path's risk may still move at its end.
 _LEAST_KEPT = 0.2  # The share of the best candidate's gain that the end of a path must keep.
 
 
 @dataclass(frozen=True, eq=False)
 class Choice:
-    """``parent`` is the candidate whose features the chosen one was trained on, if any."""
+    """``parent`` is the candidate that the chosen one's training went on from, if any."""
 
     candidates: list[Candidate]
     chosen: Candidate
@@ -33,7 +33,7 @@ class Choice:
 
     @property
     def converged(self) -> bool:
-        return all(candidate.fit.status == "converged" for candidate in self.stages)
+        return all(candidate.fit.status == "converged" for candidate in self.stages if candidate.stage != "screen")
 
 
 def tune(problem: Problem, estimator: str, term_of: np.ndarray, classes: int) -> Choice:
@@ -42,15 +42,18 @@ def tune(problem: Problem, estimator: str, term_of: np.ndarray, classes: int) ->
     penalty = penalty_of(problem, estimator)
     screened: list[Candidate] = []
     finalists: list[Candidate] = []
+    by_search = None
     erm = _erm(problem, used) if used.sum() > NARROW else None
     if estimator == "CoCo" and _searches(problem):
         searched = term_of if erm is None else narrowed(problem, term_of, classes, erm)
         if searched is not None:
             screened, winner = search(problem, searched, classes)
             finalists = [refit for refit in [_refit(problem, winner)] if refit.usable]
-    by_search = Choice([*screened, *finalists], finalists[0], _search_reason(len(screened))) if finalists else None
+            if finalists:
+                parent = winner if winner.usable else None
+                by_search = Choice([*screened, *finalists], finalists[0], _search_reason(len(screened)), parent)
     untuned = not options.weights and problem.validation is None
-    if by_search and untuned and by_search.chosen.violation < _SERIOUS:
+    if by_search and untuned and (erm is None or by_search.chosen.violation < _SERIOUS):
         return by_search
 
     erm = erm or _erm(problem, used)
@@ -97,7 +100,10 @@ def _searches(problem: Problem) -> bool:
 def _refit(problem: Problem, winner: Candidate) -> Candidate:
     restricted = problem.with_inputs(lambda inputs: inputs * winner.used)
     fit = train(restricted, winner.fit.params if winner.usable else problem.start)
-    violation = assess(restricted, fit, "refit", winner.used, tested=tested_rows(restricted)).violation
+    # On these rows a quick fit may fail the test by underfitting, and a full one by overfitting.
+    violation = min(
+        winner.violation, assess(restricted, fit, "refit", winner.used, tested=tested_rows(restricted)).violation
+    )
     return replace(assess(restricted, fit, "refit", winner.used), violation=violation, transfer=winner.transfer)
 
 
@@ -135,7 +141,7 @@ def _choose_on_path(usable: list[Candidate], path: list[Candidate], erm: Candida
     best = min(passing, key=lambda candidate: candidate.score)
     if len(path) > 1 and erm.rejected and path[-1] in passing and path[-2].usable:
         last = path[-1]
-        if abs(last.gain - path[-2].gain) < _SETTLED * last.gain and last.gain > _LEAST_KEPT * best.gain:
+        if abs(last.gain - path[-2].gain) < _SETTLED * best.gain and last.gain > _LEAST_KEPT * best.gain:
             return last, (
                 "ERM fails the invariance test. As the penalty grows, the held-out risk settles at a fit that passes, "
                 "so the heaviest penalty was taken."

@@ -1,0 +1,204 @@
+"""Networks: accuracy in a new environment, and speed. Run ``python -m benchmarks.networks [part ...]``.
+
+The defaults were developed on seeds from 100 upwards.
+"""
+
+import resource
+import time
+import warnings
+from dataclasses import replace
+
+import numpy as np
+from scipy import optimize, special
+
+import causalstats as cs
+from benchmarks.common import data_folder, run, table
+
+SEEDS = range(5)
+RIVALS = {"ERM": cs.ERM, "IRM": cs.IRM, "V-REx": cs.VREx}
+DEFAULT = cs.MLP()
+MNIST = {"predictor": cs.MLP((64, 64), "relu"), "dropout": 0.4, "holdout": 0.1}
+
+
+def mixture():
+    tasks = [cs.simulate.mixture(seed=seed) for seed in SEEDS]
+    rows = [_row(name, estimator, tasks, "multinomial") for name, estimator in {"CoCo": cs.CoCo, "ERM": cs.ERM}.items()]
+    short = {"predictor": cs.MLP((10, 10)), "steps": 200}
+    rows.append(_row("CoCo, search=False", cs.CoCo, tasks, "multinomial", search=False, **short))
+    rows += [_row(name, RIVALS[name], tasks, "multinomial", **short) for name in ("IRM", "V-REx")]
+    rows.append(["Bayes rule on the same rows", *_spread([_bayes(task) for task in tasks]), ""])
+    table("Mixture: test accuracy, %", ["", "mean", "range", "seconds"], rows)
+
+
+def mixture_shapes():
+    rows = []
+    for classes, environments in [(2, 2), (2, 5), (3, 3), (5, 2), (5, 10), (10, 3)]:
+        tasks = [cs.simulate.mixture(classes, environments, seed=seed) for seed in SEEDS]
+        fits = [_fit(cs.CoCo, task, "multinomial", seed)[0] for seed, task in zip(SEEDS, tasks, strict=True)]
+        gaps = [_accuracy(fit, task) - _bayes(task) for fit, task in zip(fits, tasks, strict=True)]
+        exact = sum(fit.inputs == list(task.causes) for fit, task in zip(fits, tasks, strict=True))
+        bayes, erm = _spread([*map(_bayes, tasks)])[0], _row("", cs.ERM, tasks, "multinomial")[1]
+        rows.append([classes, environments, bayes, f"{np.mean(gaps):+.2f}", f"{min(gaps):+.2f}", exact, erm])
+    headers = ["classes", "environments", "Bayes", "CoCo less Bayes", "worst seed", "seeds with just the causes", "ERM"]
+    table("Other mixtures: test accuracy, %", headers, rows)
+
+
+def mixture_speed():
+    task = cs.simulate.mixture(seed=0)
+    fit, ours = _fit(cs.CoCo, task, "multinomial", 0)
+    accuracy, theirs = _talks_recipe(task)
+    rows = [["CoCo, tuning included", _accuracy(fit, task), ours, 1.0], ["PyTorch", accuracy, theirs, theirs / ours]]
+    table("Mixture, seed 0", ["", "accuracy", "seconds", "ratio"], rows)
+
+
+def curves():
+    rows = []
+    for family in ("gaussian", "binomial", "poisson"):
+        tasks = [cs.simulate.curved_effects(family, spurious=3, irrelevant=5, seed=seed) for seed in SEEDS]
+        told = [replace(task, exog=task.exog[list(task.causes)]) for task in tasks]
+        cases = [(cs.CoCo, tasks), (cs.ERM, tasks), (cs.ERM, told)]
+        errors = [
+            [_error(_fit(estimator, task, family, seed)[0], task) for seed, task in zip(SEEDS, own, strict=True)]
+            for estimator, own in cases
+        ]
+        rows.append([family, *np.mean(errors, axis=1).tolist()])
+    table("Curved effects: relative squared error", ["", "CoCo", "ERM", "ERM told the causes"], rows)
+
+
+def colored_mnist():
+    if (folder := data_folder()) is None:
+        return
+    with np.load(folder / "mnist.npz") as mnist:
+        images, digits = mnist["x_train"], mnist["y_train"]
+
+    def tasks():
+        return (cs.simulate.colored_mnist(images, digits, seed=seed) for seed in SEEDS)
+
+    estimators = {"CoCo": cs.CoCo} | RIVALS
+    rows = [_row(name, estimator, tasks(), "binomial", **MNIST) for name, estimator in estimators.items()]
+    rows.append(_row("CoCo, no options", cs.CoCo, tasks(), "binomial"))
+    grey = (replace(task, exog=_grey(task.exog), test_exog=_grey(task.test_exog)) for task in tasks())
+    rows.append(_row("ERM on grey images", cs.ERM, grey, "binomial", **MNIST))
+    table("Colored MNIST: test accuracy, %", ["", "mean", "range", "seconds"], rows)
+    print(f"Peak memory of the process: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GB\n")
+
+
+def wildlife():
+    if (folder := data_folder()) is None:
+        return
+    with np.load(folder / "wildlife_resnet18.npz") as photos:
+        features, label, split = photos["features"].astype(np.float32), photos["label"], photos["split"]
+    train, check, test = np.char.startswith(split, "train"), split == "validation", split == "test"
+    task = cs.simulate.PredictionTask(label[train], features[train], split[train], label[test], features[test], None)
+    tuned = {"validation": (label[check], features[check]), "criterion": "balanced_accuracy"}
+    cases = {
+        "CoCo, mixture=1e-4": (cs.CoCo, tuned | {"mixture": 1e-4}),
+        "CoCo's term alone": (cs.CoCo, tuned | {"mixture": 1}),
+        **{name: (estimator, tuned) for name, estimator in RIVALS.items()},
+        "CoCo, mixture=1e-4, criterion='risk'": (cs.CoCo, tuned | {"mixture": 1e-4, "criterion": "risk"}),
+        "CoCo, no validation camera": (cs.CoCo, {}),
+        "ERM, no validation camera": (cs.ERM, {}),
+    }
+    answers = {
+        name: [_fit(own, task, "binomial", seed, cs.MLP((10,)), **options)[0].predict(task.test_exog) for seed in SEEDS]
+        for name, (own, options) in cases.items()
+    }
+    ridges = [_balanced_logistic(task, weight) for weight in 10.0 ** np.arange(3, -4, -1)]
+    best = max(ridges, key=lambda predict: _both(predict(features[check]), label[check])[1])
+    answers |= {"Penalised logistic regression": [best(task.test_exog)], "Always raccoon": [np.ones(test.sum())]}
+    rows = []
+    for name, own in answers.items():
+        plain, balanced = np.transpose([_both(answer, task.test_endog) for answer in own])
+        rows.append([name, *_spread(plain), *_spread(balanced)])
+    table("Wildlife: accuracy on the test camera, %", ["", "mean", "range", "balanced", "range"], rows)
+
+
+def _fit(estimator, task, family, seed, predictor=DEFAULT, **options):
+    start = time.process_time()
+    with warnings.catch_warnings(action="ignore", category=cs.IdentificationWarning):
+        model = estimator(task.endog, task.exog, task.env, family=family, predictor=predictor)
+        return model.fit(seed=seed, progress=False, **options), time.process_time() - start
+
+
+def _row(name, estimator, tasks, family, **options):
+    scores, times = [], []
+    for seed, task in zip(SEEDS, tasks, strict=True):
+        fit, spent = _fit(estimator, task, family, seed, **options)
+        scores.append(_accuracy(fit, task))
+        times.append(spent)
+    return [name, *_spread(scores), float(np.mean(times))]
+
+
+def _spread(values):
+    return f"{np.mean(values):.1f}", f"{min(values):.1f} to {max(values):.1f}" if len(values) > 1 else ""
+
+
+def _accuracy(fit, task):
+    shares = np.asarray(fit.predict(task.test_exog))
+    return 100 * np.mean((shares.argmax(axis=1) if shares.ndim == 2 else shares > 0.5) == task.test_endog)
+
+
+def _bayes(task):
+    return 100 * np.mean(task.test_mean.argmax(axis=1) == task.test_endog)
+
+
+def _error(fit, task):
+    return np.mean((fit.predict(task.test_exog) - task.test_mean) ** 2) / np.var(task.test_mean)
+
+
+def _grey(exog):
+    return sum(np.hsplit(exog, 2))
+
+
+def _both(shares, label):
+    """Accuracy, and its mean over the two classes."""
+    right = (shares > 0.5) == label
+    return 100 * right.mean(), 50 * (right[label == 0].mean() + right[label == 1].mean())
+
+
+def _balanced_logistic(task, weight):
+    """Ridge logistic regression in which both classes weigh the same."""
+    exog, shares = task.exog.astype(float), 0.5 / np.bincount(task.endog)[task.endog]
+
+    def objective(params):
+        eta = exog @ params[1:] + params[0]
+        slope = shares * (special.expit(eta) - task.endog)
+        value = shares @ (np.logaddexp(0, eta) - task.endog * eta) + weight * params[1:] @ params[1:] / 2
+        return value, np.r_[slope.sum(), slope @ exog + weight * params[1:]]
+
+    params = optimize.minimize(objective, np.zeros(exog.shape[1] + 1), jac=True, method="L-BFGS-B").x
+    return lambda new: special.expit(new @ params[1:] + params[0])
+
+
+def _talks_recipe(task, steps=5001):
+    """Full-batch Adam in float64 on CoCo's penalty over all weights, with the risk added for the first half."""
+    import torch
+    from torch import nn
+
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    network = nn.Sequential(nn.Linear(8, 10), nn.Sigmoid(), nn.Linear(10, 10), nn.Sigmoid(), nn.Linear(10, 5)).double()
+    arrays = list(network.parameters())
+    optimiser = torch.optim.Adam(arrays, lr=0.01)
+    environments = [
+        [torch.tensor(column[task.env == at].to_numpy()) for column in (task.exog, task.endog)]
+        for at in task.env.unique()
+    ]
+    start = time.process_time()
+    for step in range(steps):
+        total = 0
+        for inputs, labels in environments:
+            risk = nn.functional.cross_entropy(network(inputs), labels)
+            slopes = torch.autograd.grad(risk, arrays, create_graph=True)
+            size = sum((array * slope).square().mean() for array, slope in zip(arrays, slopes, strict=True)).sqrt()
+            total += 30 * size + (step < steps / 2) * risk
+        optimiser.zero_grad()
+        (total / len(environments)).backward()
+        optimiser.step()
+    spent = time.process_time() - start
+    answers = network(torch.tensor(task.test_exog.to_numpy())).argmax(dim=1).numpy()
+    return 100 * np.mean(answers == task.test_endog), spent
+
+
+if __name__ == "__main__":
+    run(mixture, mixture_shapes, mixture_speed, curves, colored_mnist, wildlife)
