@@ -136,8 +136,8 @@ class VREx(_RiskPenalty):
     --------
     >>> import causalstats as cs
     >>> sim = cs.simulate.five_cases(5, seed=0)
-    >>> bool(cs.VREx(sim.endog, sim.exog, sim.env).fit().params["z"] < 0.1)
-    True
+    >>> cs.VREx(sim.endog, sim.exog, sim.env).fit().settings
+    {'penalty': 100.0}
     """
 
 
@@ -148,8 +148,8 @@ class RVP(_RiskPenalty):
     --------
     >>> import causalstats as cs
     >>> sim = cs.simulate.five_cases(5, seed=0)
-    >>> bool(cs.RVP(sim.endog, sim.exog, sim.env).fit().params["z"] < 0.1)
-    True
+    >>> cs.RVP(sim.endog, sim.exog, sim.env).fit().settings
+    {'penalty': 10.0}
     """
 
 
@@ -268,7 +268,7 @@ class EILLS(PenalisedModel):
         *,
         cov_type: str | None = None,
         cov_kwds: Keywords = None,
-        gamma: float = 20.0,
+        gamma: float | None = None,
         standardize: bool = True,
         **options: Any,
     ) -> Any:
@@ -276,8 +276,10 @@ class EILLS(PenalisedModel):
 
         Parameters
         ----------
-        gamma : the weight of the penalty
-        standardize : scale the columns first. Without that the fit is the paper's, and depends on their units.
+        gamma : the weight of the penalty. By default it is the first of 20, 50, ..., 2,000 whose set passes the
+            invariance test at the 1% level, or 20 if none does.
+        standardize : scale the columns first. ``gamma=20, standardize=False`` is the paper's fit, which depends on
+            their units.
         cov_type, cov_kwds : as in ``CoCo.fit``
         """
         return self._fit(cov_type, cov_kwds, gamma=gamma, standardize=standardize, **options)

@@ -12,17 +12,14 @@ _WEIGHTS = (0.0, 0.5, 2.0, 8.0, 32.0, 128.0)
 _WINDOW = 12
 
 
-def local_search(screen: Screen, starts: Sequence[Support] = ()) -> Candidates:
+def local_search(screen: Screen) -> Candidates:
     """Add or drop one term at a time while that helps, then enumerate the terms that are in dispute.
 
     A search that insists on invariance from the start is stuck at the empty set. So the first descent looks at the
     risk alone, and later ones weigh the violation more and more. Others begin where pruning that first optimum gets
-    nearest to invariance, and at the terms that a Causal Dantzig fit favours. Given ``starts``, it uses those alone.
+    nearest to invariance, and at the terms that a Causal Dantzig fit favours.
     """
     walk = _Walk(screen.coarse(2**16))
-    optima = [walk.descend(start, weight) for start in starts for weight in _WEIGHTS[2::2]]
-    if starts:
-        return walk.visited()
     optima = [walk.descend((), 0.0)]
     for weight in _WEIGHTS[1:]:
         optima.append(walk.descend(optima[-1], weight))
@@ -38,6 +35,13 @@ def local_search(screen: Screen, starts: Sequence[Support] = ()) -> Candidates:
         found += [_around(walk, leader, optima) for leader in sorted(leaders)]
         centres |= leaders
     return Candidates.join(found)
+
+
+def search_near(screen: Screen, starts: Sequence[Support]) -> Candidates:
+    """Descents from sets that are known to be good, and the better predictors beside them: enough for a replicate."""
+    walk = _Walk(screen.coarse(2**16))
+    around = [walk.neighbours(own) for own in {*starts, *(walk.descend(start, _WEIGHTS[4]) for start in starts)}]
+    return Candidates.join([own.take(own.cost <= own.cost[-1]) for own in around])
 
 
 def _by_inner_products(screen: Screen) -> np.ndarray:
@@ -97,9 +101,7 @@ class _Walk:
         return min(scores, key=scores.__getitem__, default=())
 
     def visited(self) -> Candidates:
-        return Candidates.join(
-            [Candidates(*(field[-1:] for field in vars(own).values())) for own in self._seen.values()]
-        )
+        return Candidates.join([own.take(slice(-1, None)) for own in self._seen.values()])
 
     def neighbours(self, support: Support) -> Candidates:
         """The set with each term in turn added or dropped, and last the set itself."""

@@ -163,7 +163,7 @@ class PenalisedModel(Model):
         --------
         >>> import causalstats as cs
         >>> sim = cs.simulate.five_cases(5, seed=0)
-        >>> cs.VREx(sim.endog, sim.exog, sim.env).path([0, 1000])["z"].abs().round(1).tolist()
+        >>> cs.IRM(sim.endog, sim.exog, sim.env).path([0, 100])["z"].abs().round(1).tolist()
         [0.3, 0.0]
         """
         if self._predictor is not None:

@@ -154,11 +154,9 @@ def _disagreement(design: Design, definition: Penalty, coefficients: np.ndarray)
 
     def summarise(rows: Rows) -> np.ndarray:
         sums = np.zeros((4, samples))
-        for sample, index in rows.each_block():
-            values = definition.rows(
-                family, basis.standardise(rows, index) @ coefficients.T, basis.outcome(rows, index)
-            )
-            weights = rows.weights_at(index)
+        for sample, own, index in rows.blocks():
+            values = definition.rows(family, basis.standardise(own, index) @ coefficients.T, basis.outcome(own, index))
+            weights = own.weights_at(index)
             squares = weights**2
             sums[:, sample] += weights @ values, squares @ values**2, squares @ values, squares.sum()
         return sums

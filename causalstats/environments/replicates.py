@@ -10,7 +10,7 @@ import numpy as np
 from causalstats.data import Design
 from causalstats.environments.invariance import pseudo_inverse
 from causalstats.environments.judging import Verdict, decide
-from causalstats.environments.local_search import local_search
+from causalstats.environments.local_search import search_near
 from causalstats.environments.pooling import least_squares
 from causalstats.environments.screening import Candidates, Screen
 from causalstats.environments.selection import Bench
@@ -118,7 +118,7 @@ class RepeatCoCo(RepeatInBatches):
         screen = replace(self.screen, grams=grams * self.screen.weights[:, None, None])
         if self.exhaustive:
             return screen.every_subset(np.arange(len(self.task.terms)))
-        found = [local_search(screen.one(replicate), self.leaders) for replicate in range(len(grams))]
+        found = [search_near(screen.one(replicate), self.leaders) for replicate in range(len(grams))]
         return Candidates.join([replace(own, replicate=own.replicate + number) for number, own in enumerate(found)])
 
 

@@ -125,8 +125,7 @@ def _refit(task: Task, estimator: partial[Estimate], estimate: Estimate) -> Repe
     estimator = partial(coco, search="exhaustive" if exhaustive else "local", centre=centre)
     if not task.gaussian:
         return Repeat(design, task, estimator, causal)
-    tested = sorted(
-        (own for own in selection.bench.verdicts.values() if own.tested), key=lambda own: own.score(True)[0]
-    )
-    leaders = tuple(dict.fromkeys([selection.support, *(own.support for own in tested[:3])]))
+    passing = [own for own in selection.bench.verdicts.values() if own.tested and own.pvalue[0] >= LEVEL]
+    passing.sort(key=lambda own: own.score(True)[0])
+    leaders = tuple(dict.fromkeys([selection.support, *(own.support for own in passing[:2])]))
     return RepeatCoCo(design, task, estimator, causal, replace(selection.screen), leaders, centre, exhaustive)

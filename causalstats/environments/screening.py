@@ -38,6 +38,9 @@ class Candidates:
     def support(self, row: int | np.intp) -> Support:
         return tuple(np.flatnonzero(self.members[row]).tolist())
 
+    def take(self, rows: slice | np.ndarray) -> "Candidates":
+        return Candidates(*(field[rows] for field in vars(self).values()))
+
     @staticmethod
     def join(parts: list["Candidates"]) -> "Candidates":
         return Candidates(

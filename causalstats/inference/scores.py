@@ -127,12 +127,12 @@ def _sum_scores(rows: Rows, basis: Basis, family: Family, samples: int, point: P
     total, outer = np.zeros((samples, size)), np.zeros((samples, size, size))
     hessian, loss, pearson = np.zeros_like(outer), np.zeros(samples), np.zeros(samples)
     cells = [Cells(np.zeros(0, int), np.zeros(0, np.int64), np.zeros((0, size)))]
-    for sample, index in rows.each_block():
+    for sample, own, index in rows.blocks():
         factor = 1.0 if point.sample_weights is None else point.sample_weights[sample]
         if not factor:
             continue
-        exog, endog = basis.standardise(rows, index, point.columns), basis.outcome(rows, index)
-        eta, weights = exog @ coefficients, factor * rows.weights_at(index)
+        exog, endog = basis.standardise(own, index, point.columns), basis.outcome(own, index)
+        eta, weights = exog @ coefficients, factor * own.weights_at(index)
         residual = family.residual(eta, endog)
         if point.curvature or point.leverage is not None:
             curvature = family.curvature(eta)
@@ -150,8 +150,8 @@ def _sum_scores(rows: Rows, basis: Basis, family: Family, samples: int, point: P
         else:
             scores = point.influence(sample, exog, residual) * weights[:, None]
         total[sample] += np.ones(len(scores)) @ scores
-        if clustered and rows.clusters is not None:
-            distinct, sums = group_sums(rows.clusters[index], scores)
+        if clustered and own.clusters is not None:
+            distinct, sums = group_sums(own.clusters[index], scores)
             cells.append(Cells(np.full(len(distinct), sample), distinct, sums))
         else:
             outer[sample] += scores.T @ scores

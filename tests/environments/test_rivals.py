@@ -157,7 +157,7 @@ def test_eills_agrees_with_its_definition(seed):
         params = np.zeros(4)
         params[kept] = np.linalg.solve(sum(gram + 20 * gram @ gram for gram, _ in own), right)
         found.append((sum(20 * cross @ cross for _, cross in own) - right @ params[kept], params))
-    results = cs.EILLS(sim.endog, sim.exog, sim.env).fit(standardize=False)
+    results = cs.EILLS(sim.endog, sim.exog, sim.env).fit(gamma=20, standardize=False)
     assert_allclose(results.params, min(found, key=lambda own: own[0])[1], atol=1e-8)
 
 

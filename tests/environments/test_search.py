@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import causalstats as cs
 from causalstats.data import Inputs, Source
-from causalstats.environments.local_search import local_search
+from causalstats.environments.local_search import search_near
 from causalstats.environments.pooling import pool
 from causalstats.environments.screening import Screen
 from causalstats.environments.task import Task
@@ -39,7 +39,7 @@ def test_enumeration_agrees_with_one_fit_per_subset(screen):
 
 
 def test_the_local_search_scores_sets_as_least_squares_does(screen):
-    found = local_search(screen, starts=[(0, 1, 2, 3), ()])
+    found = search_near(screen, starts=[(0, 1, 2, 3), ()])
     assert len(found.cost) > 3
     for row, violation in enumerate(found.violation):
         pooled, apart = sums_by_least_squares(screen.task, found.support(row))
