@@ -93,7 +93,9 @@ class Basis:
     def roots(self, moments: Moments) -> np.ndarray:
         """For each sample, a few rows with the cross-products of its standardised ``[exog, endog]``."""
         chosen = np.append(self.kept, -1)
-        means = np.sqrt(moments.weight)[:, None] * (moments.mean[:, chosen] - self.centre)
+        means = np.sqrt(moments.weight)[:, None] * (
+            (moments.origin[:, chosen] - self.centre) + moments.shift[:, chosen]
+        )
         return np.concatenate([means[:, None, :], moments.root[:, :, chosen]], axis=1) / self.scale
 
     @cached_property

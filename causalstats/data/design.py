@@ -102,7 +102,7 @@ class Design:
             self.samples, labels=labels, counts=self.samples.counts[others], dropped=self.samples.dropped[others]
         )
         design = replace(self, samples=samples, parts=(replace(rows, sample=rows.sample - (rows.sample > sample)),))
-        vars(design)["moments"] = Moments(*(values[others] for values in vars(self.moments).values()))
+        vars(design)["moments"] = self.moments.take(others)
         return design
 
     @cached_property

@@ -22,13 +22,14 @@ class Moments:
     Attributes
     ----------
     count, weight : (samples,) the number of rows, and their total weight
-    mean : (samples, q) weighted means
+    origin, shift : (samples, q) one of the rows, and the way from it to the weighted mean
     root : (samples, q, q) upper triangular; ``root.T @ root`` is the weighted scatter about the mean
     """
 
     count: np.ndarray
     weight: np.ndarray
-    mean: np.ndarray
+    origin: np.ndarray
+    shift: np.ndarray
     root: np.ndarray
 
     @classmethod
@@ -46,27 +47,40 @@ class Moments:
             for sample, block in _shifted(rows, origin, unsafe) if unsafe.any() else ():
                 factor[sample] = triangle(np.vstack([factor[sample], block]) if factor[sample, 0, 0] else block)
             total = np.where(count > 0, factor[:, 0, 0], 1.0)[:, None]
-            mean = np.where(count[:, None] > 0, origin + factor[:, 0, 1:] / total, 0.0)
-        return cls(count, factor[:, 0, 0] ** 2, mean, factor[:, 1:, 1:])
+            shift = factor[:, 0, 1:] / total
+        return cls(count, factor[:, 0, 0] ** 2, np.where(count[:, None] > 0, origin, 0.0), shift, factor[:, 1:, 1:])
+
+    @property
+    def mean(self) -> np.ndarray:
+        """(samples, q) weighted means."""
+        return self.origin + self.shift
+
+    def means_about(self, centre: np.ndarray) -> np.ndarray:
+        """``mean - centre``, without losing digits to a column's offset."""
+        return (self.origin - centre) + self.shift
+
+    def take(self, samples: np.ndarray) -> "Moments":
+        return Moments(*(values[samples] for values in vars(self).values()))
 
     def merge(self, other: "Moments") -> "Moments":
         """The summaries of both sets of rows together."""
-        mean, root = self.mean.copy(), self.root.copy()
-        for sample in np.flatnonzero(other.count):
-            if self.count[sample]:
-                weight, means, roots = (
-                    np.stack([getattr(side, name)[sample] for side in (self, other)])
-                    for name in ("weight", "mean", "root")
-                )
-                mean[sample], root[sample] = _combine(weight, means, roots)
-            else:
-                mean[sample], root[sample] = other.mean[sample], other.root[sample]
-        return Moments(self.count + other.count, self.weight + other.weight, mean, root)
+        mine = self.count > 0
+        origin, weight = np.where(mine[:, None], self.origin, other.origin), self.weight + other.weight
+        gap, share = other.means_about(origin) - self.shift, other.weight / np.where(weight > 0, weight, 1.0)
+        root = np.where(mine[:, None, None], self.root, other.root)
+        for sample in np.flatnonzero(mine & (other.count > 0)):
+            between = np.sqrt(self.weight[sample] * share[sample]) * gap[sample]
+            root[sample] = triangle(np.vstack([self.root[sample], other.root[sample], between]))
+        return Moments(self.count + other.count, weight, origin, self.shift + share[:, None] * gap, root)
 
     def pooled(self) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the root of all samples as one."""
-        present = self.count > 0
-        return _combine(self.weight[present], self.mean[present], self.root[present])
+        origin = self.origin[self.count.argmax()]
+        means = self.means_about(origin)
+        shift = self.weight @ means / self.weight.sum()
+        within = self.root.reshape(-1, len(origin))
+        between = np.sqrt(self.weight)[:, None] * (means - shift)
+        return origin + shift, triangle(np.vstack([within[within.any(axis=1)], between]))
 
 
 def triangle(matrix: np.ndarray) -> np.ndarray:
@@ -122,10 +136,3 @@ def _cholesky(grams: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     grams *= norms[:, None, :]
     grams[unsafe] = 0.0
     return unsafe
-
-
-def _combine(weight: np.ndarray, mean: np.ndarray, root: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    centre = mean[0] + weight @ (mean - mean[0]) / weight.sum()
-    between = np.sqrt(weight)[:, None] * (mean - centre)
-    within = root.reshape(-1, root.shape[-1])
-    return centre, triangle(np.vstack([within[within.any(axis=1)], between]))

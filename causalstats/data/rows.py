@@ -69,19 +69,6 @@ class Rows:
                 for low in range(start, end, size):
                     yield sample, rows, slice(low, min(low + size, end))
 
-    def each_block(self) -> Iterator[tuple[int, Index]]:
-        """As ``blocks``, with positions among these rows, which is slower where the samples are interleaved."""
-        size, order = max(_BLOCK_CELLS // (self.exog.shape[1] + 2), 1024), self._order
-        ends = np.cumsum(np.bincount(self.sample)).tolist()
-        for sample, (start, end) in enumerate(zip([0, *ends], ends, strict=False)):
-            for low in range(start, end, size):
-                piece = slice(low, min(low + size, end))
-                yield sample, piece if order is None else order[piece]
-
-    @cached_property
-    def _order(self) -> np.ndarray | None:
-        return None if self._in_order else np.argsort(self.sample, kind="stable")
-
     def single_precision(self) -> np.ndarray:
         """For each column: 2 if float32 cannot hold it, 1 if it has fractions that fill a float32, and otherwise 0."""
         grades = np.zeros(self.exog.shape[1], dtype=int)

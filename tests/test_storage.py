@@ -1,0 +1,198 @@
+"""Saved results: the same answers, no rows, no code, atomic writes, and clear errors."""
+
+import json
+import os
+import pickle
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_equal
+
+import causalstats as cs
+from causalstats import storage
+from tests.data.cases import ALL, ERM, ROUTES, over, study
+from tests.saved.generate import FOLDER, NEW, fits, numbers
+
+DATA = study()
+FIXTURES = sorted(FOLDER.glob("format_*/*.json"))
+
+
+@pytest.fixture(scope="module")
+def kinds():
+    return fits()
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "fit.json"
+
+
+def reopened(results, path):
+    results.save(path)
+    return cs.load(path)
+
+
+@pytest.mark.parametrize("file", FIXTURES, ids=lambda file: f"{file.parent.name}-{file.stem}")
+def test_the_files_of_every_format_still_give_their_numbers(file):
+    results, expected = cs.load(file), json.loads(file.parent.with_suffix(".json").read_text())[file.stem]
+    found = numbers(results)
+    for name, values in expected.items():
+        assert_allclose(found[name], values, rtol=1e-6, atol=1e-10, err_msg=name)
+    assert results.estimator in results.summary().as_text()
+
+
+def test_every_stored_class_is_in_a_fixture():
+    texts = "".join(file.read_text() for file in FOLDER.glob(f"format_{storage.FORMAT}/*.json"))
+    assert set(re.findall(r'"record": \["(\w+)"', texts)) == set(storage._CLASSES)
+
+
+def test_every_kind_of_result_comes_back_the_same(kinds, path):
+    for results in kinds.values():
+        loaded = reopened(results, path)
+        assert type(loaded) is type(results)
+        assert loaded.summary().as_text() == results.summary().as_text()
+        assert_equal(numbers(loaded), numbers(results))
+
+
+@over(ALL)
+def test_a_file_holds_no_rows(estimator, path):
+    rng = np.random.default_rng(0)
+    data = DATA.assign(**{name: DATA[name] + rng.uniform(0, 1e-4, len(DATA)) for name in ("y", "x", "z", "w")})
+    data["household"] = "private " + data.household.astype(str)
+    results = estimator.fit(data, "y ~ center(x) + k + g + z", weights="w", clusters="household")
+    loaded, saved = reopened(results, path), path.read_text()
+    assert not any(repr(value) in saved for value in data[["y", "x", "z", "w"]].to_numpy().ravel().tolist())
+    assert "private" not in saved
+    assert len(saved) < 40_000
+    assert loaded.summary().as_text() == results.summary().as_text()
+    assert_equal(loaded.predict(data).to_numpy(), results.predict(data).to_numpy())
+    with pytest.raises(cs.DataError, match="holds no rows"):
+        loaded.bootstrap() if hasattr(loaded, "bootstrap") else loaded.predict()
+
+
+@over(ROUTES)
+def test_a_file_does_not_grow_with_the_rows(estimator, path):
+    sizes = []
+    for rows in (400, 8000):
+        estimator.fit(study(rows=rows), "y ~ x").save(path)
+        sizes.append(path.stat().st_size)
+    assert sizes[1] < 1.5 * sizes[0]
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "cr(x, df=3) + standardize(z)",
+        "(x > 0).astype(int)",
+        "x.fillna(0) + g.str.upper()",
+        "pd.cut(x, [-np.inf, 0, 1, np.inf])",
+        'np.where(g == "it\'s", 0, k)',
+        "bs(x, knots=knots)",
+        "C(Q('g'), Sum)",
+    ],
+)
+def test_ordinary_formulas_predict_from_a_file(term, path):
+    knots = [0.0, 1.5]  # noqa: F841
+    results = cs.ERM.from_formula("y ~ " + (f"{{{term}}}" if term[0] == "(" else term), DATA, "site").fit()
+    assert_equal(reopened(results, path).predict(NEW).to_numpy(), results.predict(NEW).to_numpy())
+
+
+def test_the_callers_function_is_not_saved_and_can_be_given_again(path):
+    def squash(values):
+        return np.tanh(values)
+
+    results = cs.ERM.from_formula("y ~ squash(x)", DATA, "site").fit()
+    for copy in (reopened(results, path), pickle.loads(pickle.dumps(results))):
+        with pytest.raises(cs.DataError, match="squash.*context="):
+            copy.predict(NEW)
+        assert_allclose(copy.predict(NEW, context={"squash": squash}), results.predict(NEW))
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "open(MARK, 'w')",
+        "np.save(MARK, x)",
+        "x.to_csv(MARK)",
+        "I(__import__('pathlib').Path(MARK).touch())",
+        "C(x, contrasts=open)",
+        "np.log(x, [open(MARK, 'w') for _ in [1]])",
+    ],
+)
+def test_code_in_a_saved_formula_is_never_run(code, path, tmp_path):
+    mark = tmp_path / "mark.npy"
+    ERM.fit(DATA, "y ~ np.tanh(x)").save(path)
+    path.write_text(path.read_text().replace("np.tanh(x)", code.replace("MARK", repr(mark.as_posix()))))
+    loaded = cs.load(path)
+    loaded.summary()
+    with pytest.raises(cs.DataError, match="code that a file may not run"):
+        loaded.predict(NEW)
+    assert not mark.exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda saved: saved[: len(saved) // 2], "truncated"),
+        (lambda saved: b"", "truncated"),
+        (lambda saved: pickle.dumps(DATA), "not written by results.save"),
+        (lambda saved: DATA.to_csv().encode(), "not written by results.save"),
+        (lambda saved: b'{"params": [1, 2]}', "not a causalstats result"),
+        (lambda saved: saved.replace(b'"format": 1', b'"format": 99'), "format 99, from a newer release.*Upgrade"),
+        (lambda saved: saved.replace(b'"format": 1', b'"format": null'), "damaged"),
+        (lambda saved: saved.replace(b'"Layout"', b'"Popen"'), "damaged"),
+        (lambda saved: saved.replace(b'"coefficients"', b'"refit"'), "damaged"),
+    ],
+)
+def test_a_bad_file_gets_a_clear_error(kinds, path, change, message):
+    kinds["coco"].save(path)
+    path.write_bytes(change(path.read_bytes()))
+    with pytest.raises(cs.StorageError, match=f"fit.json.*{message}"):
+        cs.load(path)
+
+
+def test_a_failed_write_leaves_the_earlier_file_whole(kinds, path, monkeypatch):
+    def full(descriptor):
+        raise OSError("No space left on device")
+
+    kinds["coco"].save(path)
+    before = path.read_bytes()
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match="No space"):
+        kinds["fusion"].save(path)
+    assert path.read_bytes() == before
+    assert list(path.parent.iterdir()) == [path]
+    with pytest.raises(FileNotFoundError, match="fit.json"):
+        kinds["coco"].save(path.parent / "absent" / "fit.json")
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [np.array([b"a", b"b", b"c"]), pd.to_timedelta([1, 2, 3], "D"), pd.date_range("2020", periods=3, freq="h").time],
+    ids=["bytes", "durations", "times"],
+)
+def test_unusual_labels_come_back(labels, path):
+    data = DATA.assign(site=labels[DATA.site])
+    results = ERM.fit(data, "y ~ x + C(site)")
+    assert reopened(results, path).samples.labels == tuple(labels)
+    assert_allclose(cs.load(path).predict(data), results.predict())
+
+
+def test_pickles_open_in_a_fresh_process(kinds, tmp_path):
+    (tmp_path / "in").write_bytes(pickle.dumps((list(kinds.values()), NEW)))
+    script = """if True:
+        import pickle
+        results, new = pickle.load(open("in", "rb"))
+        answers = [own.summary().as_text() for own in results], results[0].predict(new), results[0].bootstrap(40).draws
+        pickle.dump(answers, open("out", "wb"))
+    """
+    environment = os.environ | {"PYTHONPATH": os.path.dirname(cs.__path__[0])}
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
+    summaries, predictions, draws = pickle.loads((tmp_path / "out").read_bytes())
+    assert summaries == [own.summary().as_text() for own in kinds.values()]
+    assert_allclose(predictions, kinds["coco"].predict(NEW))
+    assert_allclose(draws, kinds["coco_bootstrap"].draws)
