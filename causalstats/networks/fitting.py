@@ -8,6 +8,7 @@ from typing import Any
 import autograd.numpy as anp
 import numpy as np
 from autograd import grad
+from scipy import special
 from tqdm.auto import tqdm
 
 from causalstats.data import Design, Layout, Rows
@@ -15,7 +16,7 @@ from causalstats.exceptions import DataError, IdentificationWarning, OptionError
 from causalstats.families import FAMILIES, Family
 from causalstats.networks import tables
 from causalstats.networks.options import Options
-from causalstats.networks.preparation import Environments, Scaling, read_validation, split
+from causalstats.networks.preparation import Environments, Scaling, read_validation, split, subsample
 from causalstats.networks.problem import Problem, best_constant, forward
 from causalstats.networks.results import NetworkResults, fingerprint, mean_response
 from causalstats.networks.tuning import Choice, tune
@@ -147,11 +148,14 @@ def _term_numbers(layout: Layout, scaling: Scaling) -> np.ndarray:
 
 
 def _notes(choice: Choice, estimator: str, problem: Problem) -> list[str]:
-    """What should make the reader doubt the fit. The two gravest are also warnings."""
+    """What should make the reader doubt the fit. The gravest are also warnings."""
     chosen, notes = choice.chosen, []
     if not choice.converged:
         notes.append("Training did not converge: the fit was still improving at its last step. Raise steps=.")
         warnings.warn(notes[-1], RuntimeWarning, stacklevel=5)
+    if problem.held_out and not _beats_constant(problem, chosen.fit.params, len(choice.candidates)):
+        notes.append("The held-out rows do not show that this fit predicts better than a constant.")
+        warnings.warn(notes[-1], IdentificationWarning, stacklevel=5)
     doubts = []
     if chosen.rejected:
         doubts.append(f"the held-out rows reject invariance (p = {chosen.test.pvalue:.2g})")
@@ -180,6 +184,14 @@ def _notes(choice: Choice, estimator: str, problem: Problem) -> list[str]:
     else:
         notes.append("No rows were held out, so importance is measured on the training rows.")
     return notes
+
+
+def _beats_constant(problem: Problem, params: Parameters, tries: int) -> bool:
+    """By a test that allows for the number of tries, since the best of many fits to noise has some gain."""
+    rows = Rows.stack(subsample(problem.held_out, 20_000))
+    outputs = np.tile(problem.constant, (len(rows), 1)), problem.outputs(params, rows)
+    gains = np.subtract(*(problem.family.loss(eta, rows.endog) for eta in outputs)) * rows.weights_at()
+    return bool(gains.mean() > -special.ndtri(0.025 / tries) * gains.std() / np.sqrt(len(rows)))
 
 
 def _span_environments(environments: Environments) -> bool:

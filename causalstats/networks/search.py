@@ -36,7 +36,7 @@ def search(problem: Problem, term_of: np.ndarray, classes: int) -> tuple[list[Ca
     every = frozenset(term_of[term_of >= 0].tolist())
     fixed = every.intersection(term_of[problem.exogenous].tolist())
     tested = tested_rows(problem)
-    small = _small(problem, np.sum(term_of >= 0))
+    small = _small(problem, int(np.sum(term_of >= 0)))
     screened: dict[Terms, Candidate] = {}
 
     def better(leader: Terms, terms: Terms, margin: float = 0.0) -> Terms:
@@ -76,11 +76,8 @@ def narrowed(problem: Problem, term_of: np.ndarray, classes: int, erm: Candidate
         return None
     small = _small(problem, kept.sum()).with_inputs(lambda inputs: inputs * kept)
     params = train(small, small.start, patience=_QUICK).params
-    risks = (
-        small.risks(params, small.held_out),
-        problem.risks(erm.fit.params, subsample(problem.held_out, _HELD_OUT_ROWS)),
-    )
-    return term_of if risks[0].mean() < risks[1].mean() * (1 + _MARGIN) else None
+    few, every = small.risks(params, small.held_out), problem.risks(erm.fit.params, _small(problem, 0).held_out)
+    return term_of if few.mean() < every.mean() * (1 + _MARGIN) else None
 
 
 def _small(problem: Problem, inputs: int) -> Problem:

@@ -40,18 +40,8 @@ def tune(problem: Problem, estimator: str, term_of: np.ndarray, classes: int) ->
     """Train the candidates and choose one, from the training environments or from the validation environment."""
     options, used = problem.options, term_of >= 0
     penalty = penalty_of(problem, estimator)
-    screened: list[Candidate] = []
-    finalists: list[Candidate] = []
-    by_search = None
     erm = _erm(problem, used) if used.sum() > NARROW else None
-    if estimator == "CoCo" and _searches(problem):
-        searched = term_of if erm is None else narrowed(problem, term_of, classes, erm)
-        if searched is not None:
-            screened, winner = search(problem, searched, classes)
-            finalists = [refit for refit in [_refit(problem, winner)] if refit.usable]
-            if finalists:
-                parent = winner if winner.usable else None
-                by_search = Choice([*screened, *finalists], finalists[0], _search_reason(len(screened)), parent)
+    by_search = _by_search(problem, term_of, classes, erm) if estimator == "CoCo" else None
     untuned = not options.weights and problem.validation is None
     if by_search and untuned and (erm is None or by_search.chosen.violation < _SERIOUS):
         return by_search
@@ -61,6 +51,7 @@ def tune(problem: Problem, estimator: str, term_of: np.ndarray, classes: int) ->
     needless = estimator == "ERM" or (untuned and not erm.rejected)
     if by_search and needless:
         return replace(by_search, candidates=[*by_search.candidates, erm])
+    screened, finalists = (by_search.candidates[:-1], [by_search.chosen]) if by_search else ([], [])
     finalists += [erm] if not options.weights or 0 in options.weights else []
     path = [] if needless else penalised_path(problem, penalty, erm)
     finalists += path
@@ -92,18 +83,25 @@ def _erm(problem: Problem, used: np.ndarray) -> Candidate:
     return assess(problem, train(problem, problem.start), "ERM", used)
 
 
-def _searches(problem: Problem) -> bool:
+def _by_search(problem: Problem, term_of: np.ndarray, classes: int, erm: Candidate | None) -> Choice | None:
+    """The full fit on the best set of inputs, if a search applies. ``erm`` is given when the inputs are many."""
     options = problem.options
-    return options.search and bool(options.holdout) and not options.sets_penalty and len(problem.training) > 1
+    if not options.search or not options.holdout or options.sets_penalty or len(problem.training) < 2:
+        return None
+    searched = term_of if erm is None else narrowed(problem, term_of, classes, erm)
+    if searched is None:
+        return None
+    screened, winner = search(problem, searched, classes)
+    refit, parent = _refit(problem, winner), winner if winner.usable else None
+    return Choice([*screened, refit], refit, _search_reason(len(screened)), parent) if refit.usable else None
 
 
 def _refit(problem: Problem, winner: Candidate) -> Candidate:
     restricted = problem.with_inputs(lambda inputs: inputs * winner.used)
     fit = train(restricted, winner.fit.params if winner.usable else problem.start)
     # On these rows a quick fit may fail the test by underfitting, and a full one by overfitting.
-    violation = min(
-        winner.violation, assess(restricted, fit, "refit", winner.used, tested=tested_rows(restricted)).violation
-    )
+    strict = assess(restricted, fit, "refit", winner.used, tested=tested_rows(restricted))
+    violation = min(winner.violation, strict.violation)
     return replace(assess(restricted, fit, "refit", winner.used), violation=violation, transfer=winner.transfer)
 
 

@@ -91,7 +91,7 @@ def test_an_exogenous_input_is_never_left_out(fit):
 
 
 def test_wide_inputs_are_tuned_on_the_training_environments_alone(fit, wide):
-    found = fit(wide, "binomial", batch_size=128, steps=400)
+    found = fit(wide, "binomial", batch_size=128, steps=400, penalty=[0, 100, 1e3, 1e4])
     assert accuracy(found, wide) > 0.5 > 0.4 > accuracy(fit(wide, "binomial", "ERM"), wide)
     assert found.penalty >= 1000 and "last layer" in found.reason
     assert found.history["stage"].unique().tolist() == ["ERM", "penalised"]
@@ -145,6 +145,14 @@ def test_a_predictor_written_by_the_user(fit):
 def test_an_outcome_that_nothing_predicts_is_an_error(fit, task):
     with pytest.raises(ConvergenceError, match="collapsed"):
         fit(task, estimator="ERM", source={"endog": np.random.default_rng(0).normal(size=1000)})
+
+
+@pytest.mark.filterwarnings("error::causalstats.IdentificationWarning")
+@pytest.mark.parametrize("seed", range(3))
+def test_a_search_on_noise_never_succeeds_quietly(fit, seed):
+    task = curved_effects(rows=100, seed=seed)
+    with pytest.raises((ConvergenceError, IdentificationWarning), match="better than a constant"):
+        fit(task, predictor=LINEAR, source={"endog": np.random.default_rng(seed + 10).normal(size=200)})
 
 
 def test_a_crushing_penalty_is_an_error(fit):

@@ -13,7 +13,7 @@ from causalstats.data import Inputs, Source
 from causalstats.exceptions import DataError, OptionError
 from causalstats.networks import fit_network
 from causalstats.predictors import MLP
-from causalstats.simulate.nonlinear import mixture
+from causalstats.simulate.nonlinear import mixture, two_dimensional
 
 
 @pytest.fixture(scope="module")
@@ -120,3 +120,10 @@ def test_plots_show_the_tables(results):
     assert lines["returned"].get_xdata()[0] == results.history.query("chosen")["step"].item()
     widths = [bar.get_width() for bar in results.plot_importance(top=2).patches]
     assert widths == results.importance.nlargest(2).tolist()
+
+
+def test_the_estimator_classes_take_a_predictor_and_keep_a_factor_whole(frame):
+    task = two_dimensional(rows=500, seed=0)
+    data = task.exog.assign(group=frame["group"], site=task.env, y=task.endog + (frame["group"] == "b"))
+    model = cs.CoCo.from_formula("y ~ x1 + z + group", data, env="site", predictor=cs.MLP(()))
+    assert model.fit(seed=1).inputs == ["x1", "group[T.b]", "group[T.c]"]
