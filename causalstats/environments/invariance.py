@@ -1,10 +1,10 @@
 """Is one regression right in every environment? The test of a set of columns, and of each term within it."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
 from causalstats.data import Design
 from causalstats.environments.pooling import Pooled
@@ -91,34 +91,65 @@ def hansen(fit: Pooled, noise: Noise) -> np.ndarray:
     return np.where(fit.perfect, 0.0, np.maximum(noise.df + (statistic - noise.df) / noise.spread, 0.0))
 
 
-def term_tests(fit: Pooled, noise: Noise, terms: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each term, given as positions among the coefficients: its gain, its excess, and the excess's df.
+def term_tests(
+    fit: Pooled, noise: Noise, terms: Sequence[np.ndarray], totals: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each term, given as positions among the coefficients: its Wald statistic, and a p-value for its invariance.
 
-    The gain is the term's Wald statistic in the pooled fit. The excess is how much more the term gains when every
-    environment has its own coefficients. For a cause that is chance, about chi-squared; a spurious term shows here
-    without being diluted among the other terms' degrees of freedom. Each array is (replicates, terms).
+    In the test of a whole set, a spurious term is diluted among all the degrees of freedom. The p-value is the smaller
+    of two that aim at the term alone. ``totals`` (E,) are the environments' weights. Both are (replicates, terms).
     """
     hessians = _ridged(fit.hessians, RIDGE)
     inverses, inverse = np.linalg.inv(hessians), np.linalg.inv(hessians.sum(axis=1))
     own = fit.coefficients[:, None] + (inverses @ fit.gradients[..., None])[..., 0]
     own_variances, variance = inverses @ noise.blocks @ inverses, inverse @ noise.total @ inverse
-    gain, excess, df = (np.zeros((len(own), len(terms))) for _ in range(3))
-    by_size = defaultdict(list)
-    for number, term in enumerate(terms):
-        by_size[len(term)].append(number)
-    for size, numbers in by_size.items():
-        at = np.array([terms[number] for number in numbers])
+    gains, pvalues = np.zeros((2, len(own), len(terms)))
+    masses = np.maximum(fit.weights * totals, 1e-50)
+    for numbers, at in by_size(terms):
         block = (..., at[:, :, None], at[:, None, :])
         precisions, precision = _invert(inverses[block]), _invert(inverse[block])
-        pooled, apart = _form(precision, fit.coefficients[:, at]), _form(precisions, own[..., at]).sum(axis=1)
-        gain[:, numbers] = pooled / np.maximum(np.sum(precision * variance[block], axis=(-2, -1)) / size, 1.0)
-        # Satterthwaite's approximation, from each environment's ratio of the true variance to the model's.
+        pull = np.einsum("ntij,ntj->nti", precision, fit.coefficients[:, at])
+        gain, size = np.sum(pull * fit.coefficients[:, at], axis=-1), at.shape[1]
+        gains[:, numbers] = gain / np.maximum(np.sum(precision * variance[block], axis=(-2, -1)) / size, 1.0)
+        apart = np.einsum("neti,netij,netj->nt", own[..., at], precisions, own[..., at])
         ratios = np.sum(precisions * own_variances[block], axis=(-2, -1)) / size
-        first, second = np.maximum(ratios.sum(axis=1), 1e-9), np.sum(ratios**2, axis=1)
-        scale = np.maximum(second / first, 1.0)
-        excess[:, numbers] = np.where(pooled < 1e13, np.maximum(apart - pooled, 0.0) / scale, 0.0)
-        df[:, numbers] = size * np.maximum(first**2 / np.maximum(second, 1e-9) - 1, 1.0)
-    return gain, excess, df
+        changes = np.einsum("nsti,nti->nst", inverse[:, :, at], pull)
+        smaller = np.minimum(_uneven(apart - gain, ratios, size), _along_shifts(fit, noise, inverse, changes, masses))
+        pvalues[:, numbers] = np.where(gain < 1e13, smaller, 1.0)  # Past that, both are rounding errors.
+    return gains, pvalues
+
+
+def _uneven(excess: np.ndarray, ratios: np.ndarray, size: int) -> np.ndarray:
+    """Does the term gain more than chance allows when every environment has its own coefficients?
+
+    The reference is Satterthwaite's, from each environment's ratio of the true variance to the model's.
+    """
+    first, second = np.maximum(ratios.sum(axis=1), 1e-9), np.maximum(np.sum(ratios**2, axis=1), 1e-9)
+    df = size * np.maximum(first**2 / second - 1, 1.0)
+    return special.chdtrc(df, np.maximum(excess, 0.0) / np.maximum(second / first, 1.0))
+
+
+def _along_shifts(
+    fit: Pooled, noise: Noise, inverse: np.ndarray, changes: np.ndarray, masses: np.ndarray
+) -> np.ndarray:
+    """Is the term's coefficient too large where the term varies most? That is one degree of freedom, for any E.
+
+    Keeping a spurious term changes the coefficients by some u, in ``changes`` (replicates, s, terms). If environments
+    only shift the columns, each one's mean score is then a constant less its mean information times u.
+    """
+    instruments = inverse[:, None] @ (fit.hessians @ changes[:, None]) / masses[..., None, None]
+    common = inverse @ np.sum(fit.hessians @ instruments, axis=1)
+    instruments = instruments - common[:, None]
+    variance = np.sum(instruments * (noise.blocks @ instruments), axis=(1, 2))
+    variance += 1e-12 * np.sum(common * (fit.hessians.sum(axis=1) @ common), axis=1) + 1e-300
+    return special.ndtr(np.einsum("nest,nes->nt", instruments, fit.gradients) / np.sqrt(variance))
+
+
+def by_size(terms: Sequence[np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Terms of equal size together, for batched algebra: their numbers, and their positions (terms, size)."""
+    sizes = np.array([len(term) for term in terms])
+    groups = [np.flatnonzero(sizes == size) for size in set(sizes.tolist())]
+    return [(numbers, np.array([terms[number] for number in numbers])) for numbers in groups]
 
 
 def pseudo_inverse(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -138,7 +169,3 @@ def _ridged(matrices: np.ndarray, share: float) -> np.ndarray:
 
 def _invert(matrices: np.ndarray) -> np.ndarray:
     return 1 / matrices if matrices.shape[-1] == 1 else np.linalg.inv(matrices)
-
-
-def _form(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    return np.einsum("...i,...ij,...j->...", vectors, matrices, vectors)

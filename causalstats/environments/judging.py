@@ -65,8 +65,8 @@ class Verdict:
             return (np.zeros((len(self.cost), 0)),) * 2
         places = [np.searchsorted(self.columns, self.task.groups[term]) for term in self.support]
         places = [self.task.across_outputs(own, len(self.columns)) for own in places]
-        gain, excess, df = term_tests(self.fit, self.noise, places)
-        return gain - self.prices, special.chdtrc(df, excess)
+        gains, pvalues = term_tests(self.fit, self.noise, places, self.task.design.moments.weight)
+        return gains - self.prices, pvalues
 
     def score(self, strict: bool) -> np.ndarray:
         """Lower is better."""

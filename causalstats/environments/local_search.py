@@ -1,10 +1,10 @@
 """Candidates among more terms than can be enumerated."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
+from causalstats.environments.invariance import by_size
 from causalstats.environments.screening import Candidates, Screen
 from causalstats.environments.task import Support
 
@@ -77,10 +77,7 @@ class _Walk:
     def __init__(self, screen: Screen) -> None:
         self.screen = screen
         self._seen: dict[Support, Candidates] = {}
-        sizes = defaultdict(list)
-        for number, term in enumerate(screen.terms):
-            sizes[len(term)].append(number)
-        self._by_size = [(np.array(own), np.array([screen.terms[number] for number in own])) for own in sizes.values()]
+        self._by_size = by_size(screen.terms)
 
     def descend(self, support: Support, weight: float) -> Support:
         path = set()
