@@ -43,6 +43,7 @@ def assemble(
         elif samples.clustered:  # Two sources never share a cluster, and a row without one is its own.
             clusters = np.arange(len(exog)) * len(sources) + number
         parts.append(Rows(endog[start:end], exog, sample, weights, clusters))
+        _refuse_totals(parts[-1], sources[number])
     return samples, tuple(parts)
 
 
@@ -71,6 +72,17 @@ def count_environments(source: Samples, name: Any, levels: pd.Index, complete: n
     return replace(
         source, kind="environment", labels=tuple(levels.tolist()), counts=counts, dropped=dropped, unplaced=unplaced
     )
+
+
+def _refuse_totals(rows: Rows, source: Source) -> None:
+    """Raise if the last row is a spreadsheet's row of totals, in the outcome and in a covariate."""
+
+    def is_total(column: np.ndarray) -> bool:
+        last, others = column[-1], column[:-1]
+        return bool(abs(others.sum(dtype=float) - last) < 1e-6 * abs(last) and np.abs(others).max() < abs(last))
+
+    if len(rows) > 10 and is_total(rows.endog) and any(map(is_total, rows.exog.T)):
+        raise DataError(f"The last row of the {source.name} frame is the total of the other rows; drop it.")
 
 
 def refuse_empty(source: Source, rows: int, complete: int, gappy: Sequence[Any] = ()) -> None:

@@ -136,14 +136,17 @@ class Design:
         return self.roots.mT @ self.roots
 
     def notes(self) -> list[str]:
-        """What a reader should know about the columns that were left out."""
-        layout, kept = self.layout, set(self.basis.kept.tolist())
+        """What a reader should know about the columns that were left out, and about labels that look like slips."""
+        layout, counts, kept, notes = self.layout, self.samples.counts, set(self.basis.kept.tolist()), []
         dropped = [name for at, name in enumerate(layout.names) if at not in kept]
         if layout.encoder is not None:  # A factor with one level has no column at all.
             dropped += [name for name in map(term_name, layout.encoder.terms) if name not in layout.terms]
-        if not dropped:
-            return []
-        return [
-            f"Omitted because of collinearity: {listed(dropped, 50)}. Each is an "
-            "exact combination of the columns before it, whose coefficients absorb its effect; it is held at 0."
-        ]
+        if dropped:
+            notes.append(
+                f"Omitted because of collinearity: {listed(dropped, 50)}. Each is an exact combination of the columns "
+                "before it, whose coefficients absorb its effect; it is held at 0."
+            )
+        if self.samples.kind == "environment" and counts.min() <= 2 and np.median(counts) >= 20:
+            stray = [label for label, count in zip(self.samples.labels, counts, strict=True) if count <= 2]
+            notes.append(f"Only one or two rows have the environment {listed(stray)}; check that it is not mistyped.")
+        return notes

@@ -53,6 +53,8 @@ def find(names: pd.Index, name: str, role: str) -> str:
     if found is None:
         near = [column for column in names if name.strip().casefold() in column.casefold()]
         hint = f"Did you mean {listed(near, 3)}?" if near else f"Its columns are {listed(names)}."
+        if len(names) == 1 and near and any(mark in near[0] for mark in ";,\t|"):
+            hint = f"Its one column is {listed(near)}; read the file with the right sep=."
         raise DataError(f"{role} has no column {name!r}. {hint}")
     return found
 

@@ -16,6 +16,7 @@ _MEASUREMENT = re.compile(
     rf"\s*([<>≤≥]\s*{_DIGITS}|{_DIGITS}\s[^\W\d]{{1,4}}|[A-Z]{{3}}\s{_DIGITS}[.,]\d+"  # <0.1, 70 kg, USD 9.50
     r"|[+-]?\d+[.,]\d+[^\W\d]{1,4}|\d{1,4}[-/]\d\d?[-/]\d{1,4}([ T].*)?|\d+:\d\d(:.*)?)\s*"  # 1.5mg, dates, times
 )
+_MARKUP = re.compile(r"\x1b\[[\d;]*m|\x00|</?[a-z]+>|&nbsp;|^\*\*(?=\w)|(?<=\w)\*\*$|(?<=\w)\.\s*$|(?<=\d)\.0$")
 _MANY_LEVELS = 24
 _MOST_EXAMINED = 1000
 
@@ -86,14 +87,10 @@ def refuse_ambiguous(levels: pd.Index, name: Any) -> None:
         return
     seen: dict[str, Any] = {}
     for level in levels.tolist():
-        text = str(level)
-        if not text.isascii():
-            text = "".join(part for part in unicodedata.normalize("NFKC", text) if unicodedata.category(part) != "Cf")
-        key = " ".join(text.casefold().split())
-        key = key[:-2] if key.endswith(".0") and key[:-2].isdigit() else key
-        if seen.setdefault(key, level) != level:
+        if (other := seen.setdefault(_as_seen(str(level)), level)) != level:
+            show = ascii if len({unicodedata.normalize("NFC", repr(own)) for own in (other, level)}) == 1 else repr
             raise DataError(
-                f"{name!r} has the labels {seen[key]!r} and {level!r}, which differ only in case, spaces or type. "
+                f"{name!r} has the labels {show(other)} and {show(level)}, which differ only in case, spaces or form. "
                 "Make them the same, for instance with .str.strip().str.lower(), or rename one."
             )
 
@@ -116,6 +113,13 @@ def refuse_numbers_as_text(column: pd.Series) -> None:
             f"{listed(unreadable if len(unreadable) else levels, 3)}. Convert it with pd.to_numeric, or read the file "
             "with decimal=, thousands= or na_values=. If it is a factor, give it the category dtype or wrap it in C()."
         )
+
+
+def _as_seen(text: str) -> str:
+    """What a reader takes a label to be, without its case, spacing, markup or Unicode form."""
+    if not text.isascii():
+        text = "".join(part for part in unicodedata.normalize("NFKC", text) if unicodedata.category(part) != "Cf")
+    return " ".join((text if text.isalnum() else _MARKUP.sub("", text)).casefold().split())
 
 
 def _factorise(column: pd.Series) -> tuple[np.ndarray, pd.Index]:

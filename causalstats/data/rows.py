@@ -52,7 +52,7 @@ class Rows:
         """The weights of some rows, with ones where there are none."""
         return np.ones(len(self.endog[index])) if self.weights is None else self.weights[index]
 
-    def blocks(self) -> Iterator[tuple[int, "Rows", Index]]:
+    def blocks(self) -> Iterator[tuple[int, "Rows", slice]]:
         """All rows, in pieces of one sample that fit the cache: the sample, and some rows with positions among them."""
         size = max(_BLOCK_CELLS // (self.exog.shape[1] + 2), 1024)
         if self._in_order:
@@ -62,9 +62,8 @@ class Rows:
             step = max(min(_WINDOW_ROWS, _WINDOW_CELLS // self.exog.shape[1]), 1024)
             windows = (self.take(slice(start, start + step))._sorted() for start in range(0, len(self), step))
         for rows in windows if len(self) else ():
-            ends = np.searchsorted(
-                rows.sample, np.arange(int(rows.sample[-1]) + 1, dtype=rows.sample.dtype), "right"
-            ).tolist()
+            numbers = np.arange(int(rows.sample[-1]) + 1).astype(rows.sample.dtype)
+            ends = np.searchsorted(rows.sample, numbers, "right").tolist()
             for sample, (start, end) in enumerate(zip([0, *ends], ends, strict=False)):
                 for low in range(start, end, size):
                     yield sample, rows, slice(low, min(low + size, end))

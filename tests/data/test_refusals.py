@@ -1,11 +1,13 @@
 """Bad data get an error that names the column or label, and the remedy."""
 
+import io
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import causalstats as cs
-from tests.data.cases import ALL, COCO, ENVIRONMENTS, ERM, FUSION, NETWORK, ROUTES, cases, over, study, with_value
+from tests.data.cases import ALL, COCO, ENVIRONMENTS, ERM, FUSION, NETWORK, ROUTES, cases, over, study, text, with_value
 
 DATA = study()
 DAYS = pd.date_range("2020", periods=90)[np.arange(len(DATA)) % 90]
@@ -147,3 +149,24 @@ def test_a_formula_does_not_read_rows_from_outside_the_frame():
     for outside in (few.k, few.k.to_numpy(), few.k.tolist()):  # noqa: B007
         with pytest.raises(cs.DataError, match="'outside' from outside the data"):
             cs.ERM.from_formula("y ~ I(x * outside)", few, "site")
+
+
+@pytest.mark.parametrize("label", ["\x1b[32mnorth\x1b[0m", "north\0", "<b>north</b>&nbsp;", "**north**", "north."])
+def test_a_label_with_markup_left_in_it(label):
+    with pytest.raises(cs.DataError, match="'site' has the labels.*'north'"):
+        ERM.fit(DATA.assign(site=NAMES.mask(DATA.index == 0, label)))
+
+
+def test_an_environment_with_one_row_is_pointed_out():
+    assert "rows have the environment 'nroth'" in text(COCO.fit(DATA.assign(site=NAMES.mask(DATA.index == 0, "nroth"))))
+
+
+def test_a_file_read_with_the_wrong_separator():
+    with pytest.raises(cs.DataError, match="right sep="):
+        ERM.fit(pd.read_csv(io.StringIO(DATA.to_csv(sep=";"))))
+
+
+def test_a_row_of_totals():
+    registry = DATA.loc[~DATA.trial, ["y", "x"]]
+    with pytest.raises(cs.DataError, match="last row of the observational frame is the total"):
+        cs.MatrixWeighted.from_formula("y ~ x", DATA[DATA.trial], pd.concat([registry, registry.agg(["sum"])]))
