@@ -91,12 +91,12 @@ def test_a_file_does_not_grow_with_the_rows(estimator, path):
         "x.fillna(0) + g.str.upper()",
         "pd.cut(x, [-np.inf, 0, 1, np.inf])",
         'np.where(g == "it\'s", 0, k)',
-        "bs(x, knots=knots)",
+        "bs(x, knots=knots) + g.map(scores)",
         "C(Q('g'), Sum)",
     ],
 )
 def test_ordinary_formulas_predict_from_a_file(term, path):
-    knots = [0.0, 1.5]  # noqa: F841
+    knots, scores = [0.0, 1.5], {"a": 1, "b": 4, "c": 9}  # noqa: F841
     results = cs.ERM.from_formula("y ~ " + (f"{{{term}}}" if term[0] == "(" else term), DATA, "site").fit()
     assert_equal(reopened(results, path).predict(NEW).to_numpy(), results.predict(NEW).to_numpy())
 
@@ -120,6 +120,7 @@ def test_the_callers_function_is_not_saved_and_can_be_given_again(path):
         "x.to_csv(MARK)",
         "I(__import__('pathlib').Path(MARK).touch())",
         "C(x, contrasts=open)",
+        "x.map(open)",
         "np.log(x, [open(MARK, 'w') for _ in [1]])",
     ],
 )

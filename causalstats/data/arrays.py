@@ -18,45 +18,23 @@ def from_arrays(sources: Sequence[Source], family: str, drop: bool) -> Design:
     """Frames are matched by column name, and arrays by position."""
     named = [frames.is_table(source.data) or frames.library(source.data) == "dask" for source in sources]
     tables = [frames.as_frame(source.data, "exog") if own else None for source, own in zip(sources, named, strict=True)]
-    first = tables[0]
-    exogs, endogs, all_extras, masks, absent = [], [], [], [], {}
-    for number, (source, table) in enumerate(zip(sources, tables, strict=True)):
+    first, absent = tables[0], {}
+    for number, table in enumerate(tables):
         if table is not None and first is not None:
-            table, lacking = _like(first, table, source.name)
+            tables[number], lacking = _like(first, table, sources[number].name)
             absent.update({number: lacking} if lacking else {})
-        exog = numeric_matrix(source.data if table is None else table, "exog")
-        if not number:
-            names = _numbered(exog.shape[1], constant_column([exog[:64]])) if first is None else tuple(first.columns)
-        if exog.shape[1] != len(names) or not names:
-            raise DataError(
-                f"The {source.name} covariates have {exog.shape[1]} columns, where {len(names) or 'some'} are needed. "
-                "Pass data frames to match columns by name."
-            )
-        index = frames.own_index(source.data)
-        index = frames.own_index(source.endog) if index is None else index
-        endog = columns.tidy(frames.as_vector(source.endog, "y", len(exog), index))
-        extras = source.extras(len(exog), index)
-        mask = usable(extras, len(exog))
-        for gaps in (incomplete_rows(exog, names), columns.gaps(endog)):
-            mask = mask if gaps is None else mask & ~gaps
-        gappy = []
-        if not mask.all():
-            gappy = [vector.name for vector in (endog, *extras.values()) if vector.hasnans]
-            gappy += [names[at] for at in np.flatnonzero(np.isnan(exog[~mask]).any(axis=0))]
-            refuse_missing(() if drop else gappy)
-            exog, endog = exog[mask], columns.take(endog, np.flatnonzero(mask))
-        refuse_empty(source, len(mask), len(exog), gappy)
-        exogs.append(exog)
-        endogs.append(endog)
-        all_extras.append(extras)
-        masks.append(mask)
-    outcome = columns.stack(endogs)
+    given = [source.data if table is None else table for source, table in zip(sources, tables, strict=True)]
+    matrices = [numeric_matrix(own, "exog") for own in given]
+    width = matrices[0].shape[1]
+    names = _numbered(width, constant_column([matrices[0][:64]])) if first is None else tuple(first.columns)
+    read = [_complete(source, matrix, names, drop) for source, matrix in zip(sources, matrices, strict=True)]
+    endogs, exogs, extras, masks = zip(*read, strict=True)
+    outcome, constant = columns.stack(endogs), constant_column(exogs)
     values, classes = columns.outcome(outcome, family)
-    constant = constant_column(exogs)
-    names = _numbered(len(names), constant) if first is None else names
+    names = _numbered(width, constant) if first is None else names
     terms: dict[str, tuple[int, ...]] = {name: (position,) for position, name in enumerate(names)}
     layout = Layout(str(outcome.name), names, terms, constant, family, classes, first is not None)
-    return Design(layout, *assemble(sources, all_extras, masks, values, exogs), absent)
+    return Design(layout, *assemble(sources, extras, masks, values, exogs), absent)
 
 
 def _like(first: pd.DataFrame, table: pd.DataFrame, source: str) -> tuple[pd.DataFrame, tuple[int, ...]]:
@@ -71,6 +49,31 @@ def _like(first: pd.DataFrame, table: pd.DataFrame, source: str) -> tuple[pd.Dat
         )
     lacking = tuple(np.flatnonzero(~first.columns.isin(table.columns)).tolist())
     return table.reindex(columns=first.columns, fill_value=0.0), lacking
+
+
+def _complete(
+    source: Source, exog: np.ndarray, names: Sequence[str], drop: bool
+) -> tuple[pd.Series, np.ndarray, dict[str, pd.Series], np.ndarray]:
+    """The outcome and covariates of the complete rows; the extra columns of all rows; and a mask of the complete."""
+    if exog.shape[1] != len(names) or not names:
+        raise DataError(
+            f"The {source.name} covariates have {exog.shape[1]} columns, where {len(names) or 'some'} are needed. "
+            "Pass data frames to match columns by name."
+        )
+    index = frames.own_index(source.data)
+    index = frames.own_index(source.endog) if index is None else index
+    endog = columns.tidy(frames.as_vector(source.endog, "y", len(exog), index))
+    extras = source.extras(len(exog), index)
+    mask, gappy = usable(extras, len(exog)), []
+    for gaps in (incomplete_rows(exog, names), columns.gaps(endog)):
+        mask = mask if gaps is None else mask & ~gaps
+    if not mask.all():
+        gappy = [vector.name for vector in (endog, *extras.values()) if vector.hasnans]
+        gappy += [names[at] for at in np.flatnonzero(np.isnan(exog[~mask]).any(axis=0)).tolist()]
+        refuse_missing(() if drop else gappy)
+        exog, endog = exog[mask], columns.take(endog, np.flatnonzero(mask))
+    refuse_empty(source, len(mask), len(exog), gappy)
+    return endog, exog, extras, mask
 
 
 def _numbered(width: int, constant: int | None) -> tuple[str, ...]:

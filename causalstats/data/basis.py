@@ -78,7 +78,7 @@ class Basis:
 
     def standardise(self, rows: Rows, index: Index = slice(None), columns: Index = slice(None)) -> np.ndarray:
         """Some of the kept columns of some rows, as a new array."""
-        block = rows.exog_at(index)
+        block = rows.exog[index]
         wanted = self.kept[columns]
         if not np.array_equal(wanted, np.arange(block.shape[1])):
             block = block[:, wanted]
@@ -93,9 +93,7 @@ class Basis:
     def roots(self, moments: Moments) -> np.ndarray:
         """For each sample, a few rows with the cross-products of its standardised ``[exog, endog]``."""
         chosen = np.append(self.kept, -1)
-        means = np.sqrt(moments.weight)[:, None] * (
-            (moments.origin[:, chosen] - self.centre) + moments.shift[:, chosen]
-        )
+        means = np.sqrt(moments.weight)[:, None] * moments.means_about(self.centre, chosen)
         return np.concatenate([means[:, None, :], moments.root[:, :, chosen]], axis=1) / self.scale
 
     @cached_property

@@ -255,8 +255,8 @@ def _as_kind(column: pd.Series, kind: str) -> pd.Series:
 
 
 def _is_plain(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return all(map(_is_plain, value))
+    if isinstance(value, list | tuple | dict):
+        return all(map(_is_plain, value.items() if isinstance(value, dict) else value))
     return isinstance(value, str | int | float | np.number) or (
         isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
     )

@@ -43,11 +43,11 @@ _HARMLESS_NAMES = frozenset(
     | {"pd.cut", "pd.isna", "pd.notna"}
 )
 _HARMLESS_ATTRIBUTES = frozenset(
-    {*_FOR_MISSING, "abs", "astype", "between", "clip", "isin", "round", "str", "lower", "upper", "strip"}
+    {*_FOR_MISSING, "abs", "astype", "between", "clip", "isin", "map", "round", "str", "lower", "upper", "strip"}
     | {"dt", "year", "quarter", "month", "day", "days", "dayofweek", "dayofyear", "weekday", "hour"}
 )
 _HARMLESS_SYNTAX = (
-    *(ast.Expression, ast.Constant, ast.Load, ast.List, ast.Tuple, ast.keyword, ast.Call),
+    *(ast.Expression, ast.Constant, ast.Load, ast.List, ast.Tuple, ast.Dict, ast.keyword, ast.Call),
     *(ast.BinOp, ast.UnaryOp, ast.Compare, ast.operator, ast.unaryop, ast.cmpop),
 )
 

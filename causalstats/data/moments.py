@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import lapack
 
-from causalstats.data.rows import Rows
+from causalstats.data.rows import Index, Rows
 
 _FEW_ROWS = 256  # Up to here QR costs no more than cross-products.
 _NARROW = 12  # Below this width, numpy is quicker along the columns even of a row-major matrix.
@@ -55,9 +55,9 @@ class Moments:
         """(samples, q) weighted means."""
         return self.origin + self.shift
 
-    def means_about(self, centre: np.ndarray) -> np.ndarray:
+    def means_about(self, centre: np.ndarray, columns: Index = slice(None)) -> np.ndarray:
         """``mean - centre``, without losing digits to a column's offset."""
-        return (self.origin - centre) + self.shift
+        return (self.origin[:, columns] - centre) + self.shift[:, columns]
 
     def take(self, samples: np.ndarray) -> "Moments":
         return Moments(*(values[samples] for values in vars(self).values()))

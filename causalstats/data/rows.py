@@ -77,12 +77,6 @@ class Rows:
             grades[at] = 2 if (single != column).any() else filled.any()
         return grades
 
-    def exog_at(self, index: Index) -> np.ndarray:
-        """The covariates of one block."""
-        if isinstance(index, np.ndarray) and self.exog.flags.c_contiguous:
-            return self.exog.take(index, axis=0)  # Several times quicker than indexing, but it copies other layouts.
-        return self.exog[index]
-
     @cached_property
     def _in_order(self) -> bool:
         return bool(np.all(self.sample[1:] >= self.sample[:-1]))
