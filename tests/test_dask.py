@@ -87,6 +87,12 @@ def test_levels_and_transforms_across_partitions(case):
     assert_as_in_memory(COCO, *case)
 
 
+def test_categorised_filtered_and_with_a_numbered_column():
+    frame = partitioned(DATA.rename(columns={"w": 0}))
+    for own in (frame.categorize(["g"]), frame[frame.g != "a"]):
+        assert_same(ERM.fit(own), ERM.fit(own.compute()), rtol=1e-8)
+
+
 def test_an_experiment_in_memory_beside_a_registry_that_lacks_a_covariate():
     trial, registry = DATA[DATA.trial], DATA[~DATA.trial & (DATA.g != "a")].drop(columns="k")
     found, expected = (

@@ -36,7 +36,7 @@ def from_partitions(
 
     if family != "gaussian":
         raise OptionError(f"family={family!r} needs the rows in memory; call .compute() on the Dask DataFrame.")
-    given = [source.data if _is_chunked(source) else frames.as_frame(source.data, source.name) for source in sources]
+    given = [_frame(source) for source in sources]
     encoder, outcome = Encoder.parse(formula, given[0].columns.tolist(), sources[0].reserved, scope)
     code = [expression(text) for text, how in [outcome, *encoder.pieces] if how == "python"]
     _refuse_whole_columns([item.text for item in code if item.learns or item.reads_other_rows])
@@ -44,7 +44,7 @@ def from_partitions(
     stand_ins: Columns = {}
     for number, (source, frame) in enumerate(zip(sources, given, strict=True)):
         lacking = unrecorded(encoder, frame.columns) if number else ()
-        pieces.append(_partitions(source, needed(encoder, outcome, frame.columns, lacking)) or [frame])
+        pieces.append(_partitions(source, frame, needed(encoder, outcome, frame.columns, lacking)))
         bare = replace(source, data=None) if _is_chunked(source) else source
         readers.append(_Reader(bare, number, encoder, encoder.functions, outcome, drop, lacking, stand_ins))
         surveys.append(dask.compute(*_each(_Reader.survey, readers[-1], pieces[-1]), traverse=False))
@@ -141,6 +141,13 @@ class _Reader:
         return encoder, table, complete_rows(encoder, self.outcome, [table], self.stand_ins, self.drop)
 
 
+def _frame(source: Source) -> Any:
+    if not _is_chunked(source):
+        return frames.as_frame(source.data, source.name)
+    numbered = {name: str(name) for name in source.data.columns if not isinstance(name, str)}
+    return source.data.rename(columns=numbered) if numbered else source.data
+
+
 def _is_chunked(source: Source) -> bool:
     return frames.library(source.data) == "dask"
 
@@ -153,16 +160,18 @@ def _refuse_whole_columns(texts: Sequence[str]) -> None:
         )
 
 
-def _partitions(source: Source, names: Sequence[str]) -> list[Any]:
-    """A Dask DataFrame's partitions, with only the columns in use. A frame in memory has none."""
+def _partitions(source: Source, frame: Any, names: Sequence[str]) -> list[Any]:
+    """A Dask DataFrame's partitions, with only the columns in use. A frame in memory is its own."""
     if not _is_chunked(source):
-        return []
+        return [frame]
     for role in EXTRAS:
         if not isinstance(getattr(source, role), str | None):
             raise DataError(f"With a Dask DataFrame, {role} must be the name of a column.")
-    wanted = [name for name in (*names, *source.reserved) if name is not None and name != source.data.index.name]
-    found = (frames.find(source.data.columns, name, f"The {source.name} frame") for name in wanted)
-    return source.data[list(dict.fromkeys(found))].to_delayed()
+    in_index = {None, frame.index.name} - set(frame.columns)
+    wanted = [name for name in (*names, *source.reserved) if name not in in_index]
+    found = {frames.find(frame.columns, name, f"The {source.name} frame") for name in wanted}
+    # In the frame's own order: after categorize(), Dask's optimiser fails on any other.
+    return frame[[name for name in frame.columns if name in found]].to_delayed()
 
 
 def _each(method: Callable[..., Any], reader: _Reader, pieces: list[Any]) -> list[Any]:
