@@ -42,7 +42,7 @@ def factor_shapes(precision: Array, rows: float) -> list[Array]:
     Returns
     -------
     list of ndarray, shape (replicates, q, q)
-        One for independent noise and one for correlated noise, as far as they are
+        One for independent noise and two for correlated noise, as far as they are
         needed. A replicate in which the model finds no factor holds zeros.
     """
     size = precision.shape[-1]
@@ -61,10 +61,10 @@ def factor_shapes(precision: Array, rows: float) -> list[Array]:
     leftover = _edges(partial + split.directions @ split.directions.mT, df, 1.5)
     many = np.isfinite(split.strengths).sum(-1) > 3
     needed = (leftover.sum((1, 2)) > size) | many
-    if needed.any():
-        split = _correlated_noise(partial[needed], root[needed], inverse_root[needed], df)
+    for thin in (False, True) if needed.any() else ():
+        split = _correlated_noise(partial[needed], root[needed], inverse_root[needed], df, thin)
         shapes.append(np.zeros_like(precision))
-        shapes[1][needed] = _second_moment(split, root[needed], df)
+        shapes[-1][needed] = _second_moment(split, root[needed], df)
     return [shape * units for shape in shapes if shape.any()]
 
 
@@ -84,13 +84,23 @@ def _independent_noise(partial: Array, root: Array, inverse_root: Array, df: flo
     return _leading(diagonal[:, :, None] * identity, root, inverse_root, floor)
 
 
-def _correlated_noise(partial: Array, root: Array, inverse_root: Array, df: float) -> _Split:
-    """Alternate between the noise's graph and the factors that remain."""
+def _correlated_noise(partial: Array, root: Array, inverse_root: Array, df: float, thin: bool) -> _Split:
+    """Alternate between the noise's graph and the factors that remain.
+
+    A factor on a few columns looks like a clique of edges. A ``thin`` graph has no more edges than columns, as a chain
+    or a tree has, and so leaves such a factor to be found.
+    """
+    size = partial.shape[-1]
     # Errors in the edges spread the noise's eigenvalues, hence the higher floor.
-    floor = 2 * _noise_edge(partial.shape[-1], df)
+    floor = (1.2 if thin else 2) * _noise_edge(size, df)
     full = partial
     for _ in range(GRAPH_ITERATIONS):
-        split = _leading(full * _edges(full, df, 0.5), root, inverse_root, floor)
+        graph = _edges(full, df, 0.5)
+        if thin:
+            strength = np.abs(full) / algebra.outer(np.sqrt(algebra.diagonal(full)))
+            weakest = np.sort(strength.reshape(len(full), -1))[:, -3 * size]  # The diagonal, and each edge twice.
+            graph &= strength >= (1 - 1e-9) * weakest[:, None, None]
+        split = _leading(full * graph, root, inverse_root, floor)
         full = partial + split.directions @ split.directions.mT
     return split
 

@@ -150,7 +150,7 @@ def test_the_posterior_covariance_is_the_estimates_derivative():
 
 
 @pytest.mark.parametrize(
-    ("setting", "most"), [({}, 1.5), ({"loaded": 5}, 2), ({"confounders": 3}, 1.5), ({"correlation": 0.6}, 3)]
+    ("setting", "most"), [({}, 1.5), ({"loaded": 5}, 2), ({"confounders": 3}, 1.5), ({"correlation": 0.6}, 1.5)]
 )
 def test_the_default_is_near_the_oracle(setting, most):
     errors = np.zeros(2)
