@@ -134,6 +134,11 @@ def _refuse_unidentified(design: Design) -> None:
             f"The experiment has too few rows: {rows} for {max(len(every), len(design.layout.names))} coefficients. "
             "It must have more rows than coefficients, since only it can reveal a bias. Drop columns or add rows."
         )
+    if not design.moments.root[EXPERIMENT][:, -1].any():
+        raise DataError(
+            f"The outcome {design.layout.outcome!r} is constant in the experiment, which then shows neither an effect "
+            "nor its error. Check the column, or add rows."
+        )
     found, aliased = estimable(design, EXPERIMENT, every)
     if len(found) < len(every):
         names = [design.layout.names[at] for at in design.basis.kept]
