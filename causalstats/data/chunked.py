@@ -36,15 +36,16 @@ def from_partitions(
 
     if family != "gaussian":
         raise OptionError(f"family={family!r} needs the rows in memory; call .compute() on the Dask DataFrame.")
-    given = [_frame(source) for source in sources]
-    encoder, outcome = Encoder.parse(formula, given[0].columns.tolist(), sources[0].reserved, scope)
+    given = [source.data if _is_chunked(source) else frames.as_frame(source.data, source.name) for source in sources]
+    encoder, outcome = Encoder.parse(formula, list(map(str, given[0].columns)), sources[0].reserved, scope)
     code = [expression(text) for text, how in [outcome, *encoder.pieces] if how == "python"]
     _refuse_whole_columns([item.text for item in code if item.learns or item.reads_other_rows])
     readers, pieces, surveys = [], [], []
     stand_ins: Columns = {}
     for number, (source, frame) in enumerate(zip(sources, given, strict=True)):
-        lacking = unrecorded(encoder, frame.columns) if number else ()
-        pieces.append(_partitions(source, frame, needed(encoder, outcome, frame.columns, lacking)))
+        names = frame.columns.map(str)
+        lacking = unrecorded(encoder, names) if number else ()
+        pieces.append(_partitions(source, frame, needed(encoder, outcome, names, lacking)))
         bare = replace(source, data=None) if _is_chunked(source) else source
         readers.append(_Reader(bare, number, encoder, encoder.functions, outcome, drop, lacking, stand_ins))
         surveys.append(dask.compute(*_each(_Reader.survey, readers[-1], pieces[-1]), traverse=False))
@@ -137,15 +138,10 @@ class _Reader:
 
     def _complete(self, partition: pd.DataFrame) -> tuple[Encoder, Table, Complete]:
         encoder = replace(self.encoder, functions=self.functions)
-        table = Table.read(self.source, partition, encoder, self.outcome, self.lacking)
+        table = Table.read(
+            self.source, frames.as_frame(partition, self.source.name), encoder, self.outcome, self.lacking
+        )
         return encoder, table, complete_rows(encoder, self.outcome, [table], self.stand_ins, self.drop)
-
-
-def _frame(source: Source) -> Any:
-    if not _is_chunked(source):
-        return frames.as_frame(source.data, source.name)
-    numbered = {name: str(name) for name in source.data.columns if not isinstance(name, str)}
-    return source.data.rename(columns=numbered) if numbered else source.data
 
 
 def _is_chunked(source: Source) -> bool:
@@ -169,9 +165,9 @@ def _partitions(source: Source, frame: Any, names: Sequence[str]) -> list[Any]:
             raise DataError(f"With a Dask DataFrame, {role} must be the name of a column.")
     in_index = {None, frame.index.name} - set(frame.columns)
     wanted = [name for name in (*names, *source.reserved) if name not in in_index]
-    found = {frames.find(frame.columns, name, f"The {source.name} frame") for name in wanted}
+    found = {frames.find(frame.columns.map(str), name, f"The {source.name} frame") for name in wanted}
     # In the frame's own order: after categorize(), Dask's optimiser fails on any other.
-    return frame[[name for name in frame.columns if name in found]].to_delayed()
+    return frame[[name for name in frame.columns if str(name) in found]].to_delayed()
 
 
 def _each(method: Callable[..., Any], reader: _Reader, pieces: list[Any]) -> list[Any]:
