@@ -46,7 +46,7 @@ def five_cases():
     rows = []
     for case in range(1, 6):
         ours, limit, covered, exact = [], [], [], []
-        for number, seed in enumerate(seeds(500)):
+        for number, seed in enumerate(seeds(1000)):
             sim = cs.simulate.five_cases(case, seed=seed)
             results = model(cs.CoCo, sim).fit()
             low, high = results.conf_int().to_numpy().T
@@ -58,7 +58,7 @@ def five_cases():
         errors = np.mean(ours), np.mean(limit)
         rows.append([case, *errors, errors[0] / errors[1], f"{np.mean(exact):.1%}", f"{np.mean(covered):.1%}"])
     headers = ["Case", "CoCo", "Told the causes", "Ratio", "Exactly right", "Coverage"]
-    table("Five cases: mean absolute error over 100 seeds, and shares over 500", headers, rows)
+    table("Five cases: mean absolute error over 100 seeds, and shares over 1,000", headers, rows)
 
 
 def published_table():

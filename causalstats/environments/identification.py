@@ -83,19 +83,23 @@ def rank_check(task: Task, inflation: float) -> dict[str, bool]:
     moved = np.sum(grams[:, :, forced] @ precision @ grams[:, forced], axis=0)
     total = grams.sum(axis=0) + 1e-11 * task.design.moments.weight.sum() * np.eye(task.width)
 
-    def unmoved(columns: np.ndarray) -> int:
-        if not len(columns):
-            return 0
+    def statistics(columns: np.ndarray) -> np.ndarray:
+        """For 0, 1, 2, ... combinations of these columns, the evidence that the instruments move one of them."""
         block = np.ix_(columns, columns)
         shares = np.clip(linalg.eigvalsh(moved[block], total[block], check_finite=False), 0, 1 - 1e-12)
-        count = np.arange(1, len(columns) + 1)
-        df = count * (ranks.sum() - len(columns) + count)
-        statistics = -task.design.nobs * np.cumsum(np.log1p(-shares)) / inflation
-        return int(np.max(count[(df <= 0) | (special.chdtrc(np.maximum(df, 1), statistics) >= LEVEL)], initial=0))
+        return np.append(0.0, -task.design.nobs * np.cumsum(np.log1p(-shares)) / inflation)
 
-    everything = np.arange(task.width)
-    found = unmoved(everything)
-    answers = [found == 0 or unmoved(np.delete(everything, column)) >= found for column in checked]
+    everything, count = np.arange(task.width), np.arange(task.width + 1)
+    evidence, df = statistics(everything), count * (ranks.sum() - task.width + count)
+    unmoved = count[(df <= 0) | (special.chdtrc(np.maximum(df, 1), evidence) >= LEVEL)].max()
+    answers = [
+        not unmoved
+        or bool(
+            special.chdtrc(unmoved, max(statistics(np.delete(everything, column))[unmoved] - evidence[unmoved], 0))
+            > 0.05
+        )
+        for column in checked
+    ]
     return dict(zip(task.names(np.array(checked)), answers, strict=True))
 
 
@@ -160,6 +164,11 @@ def _situation(sets: pd.DataFrame, untestable: str, predictor_rejected: bool) ->
             f"{lead} (p = {pvalue:.2g} for the chosen one). The fit is the best trade-off between risk and invariance, "
             "and its columns need not be causes. The environments may act on the outcome itself, a cause may be "
             "missing, or the model may be only approximate."
+        )
+    if standing == [()] and predictor_rejected:
+        return "unique", (
+            "One solution: no column is a cause, because every set that predicts the outcome is rejected. The same "
+            "happens if the environments act on the outcome itself; see results.examined_sets."
         )
     if len(standing) == 1:
         return "unique", "One solution: no other set of columns that predicts the outcome is invariant."

@@ -19,6 +19,12 @@ DOUBT = 20.0
 """An invariance test with p-value p adds ``1/p - 1 - DOUBT * log(p)`` to a set's deviance."""
 TRADE_OFF = 20.0
 """When no set is invariant, what a unit of Hansen's statistic costs in deviance."""
+TOLERANCE = 100.0
+"""The most that a unit of Hansen's statistic costs while some set is invariant.
+
+A model that is only nearly right is rejected in a large sample, and a subset of the causes may then pass just because
+its residuals are noisier. If no term is to blame and the violation is this small beside the gain, the better one wins.
+"""
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,9 +76,10 @@ class Verdict:
 
     def score(self, strict: bool) -> np.ndarray:
         """Lower is better."""
-        if strict:
-            return self.cost + _suspicion(self.pvalue)
-        return self.cost + TRADE_OFF * np.maximum(self.violation - self.noise.df, 0.0)
+        excess = np.maximum(self.violation - self.noise.df, 0.0)
+        if not strict:
+            return self.cost + TRADE_OFF * excess
+        return self.cost + np.minimum(_suspicion(self.pvalue), _suspicion(np.array(LEVEL)) + TOLERANCE * excess)
 
     def margins(self, strict: bool) -> np.ndarray:
         """(replicates, terms): a set is eligible only if all are positive. The lowest marks the term to drop."""
@@ -103,23 +110,37 @@ def shortlists(
     candidates: Candidates, first: list[Support], replicates: int, most: int, strict: bool
 ) -> list[list[Support]]:
     """For each replicate, the sets worth a verdict, best first."""
-    if strict:
-        pvalues = rough_pvalues(candidates)
-        scores, hopeful = candidates.cost + _suspicion(pvalues), np.flatnonzero(pvalues > LEVEL**2)
-    else:
-        scores = candidates.cost + TRADE_OFF * np.maximum(candidates.violation - candidates.df, 0.0)
-        hopeful = np.arange(len(scores))
-    if replicates == 1 and len(hopeful) > most:
-        hopeful = hopeful[np.argpartition(scores[hopeful], min(8 * most, len(hopeful) - 1))[: 8 * most]]
-    order = hopeful[np.lexsort((scores[hopeful], candidates.replicate[hopeful]))]
-    queues = [dict.fromkeys(first) for _ in range(replicates)]
+    queues, excess = (
+        [dict.fromkeys(first) for _ in range(replicates)],
+        np.maximum(candidates.violation - candidates.df, 0),
+    )
+    if not strict:
+        _enqueue(queues, candidates, candidates.cost + TRADE_OFF * excess, most)
+        return [list(queue) for queue in queues]
+    pvalues = rough_pvalues(candidates)
+    scores = np.where(pvalues > LEVEL**2, candidates.cost + _suspicion(pvalues), np.inf)
+    _enqueue(queues, candidates, scores, most)
+    best = np.full(replicates, np.inf)
+    np.minimum.at(best, candidates.replicate, scores)
+    tolerated = candidates.cost + _suspicion(np.array(LEVEL)) + TOLERANCE * excess
+    _enqueue(queues, candidates, np.where(tolerated < best[candidates.replicate], tolerated, np.inf), most // 4)
+    return [list(queue) for queue in queues]
+
+
+def _enqueue(queues: list[dict[Support, None]], candidates: Candidates, scores: np.ndarray, most: int) -> None:
+    """Add each replicate's sets with the lowest finite scores."""
+    rows = np.flatnonzero(np.isfinite(scores))
+    rows = rows[np.lexsort((scores[rows], candidates.replicate[rows]))]
+    replicates = candidates.replicate[rows]
+    # A local search reaches some sets several times, so take more than are needed.
+    rows = rows[np.arange(len(rows)) - np.searchsorted(replicates, replicates) < 4 * most]
+    room = [len(queue) + most for queue in queues]
     known: dict[bytes, Support] = {}
-    for row, replicate in zip(order.tolist(), candidates.replicate[order].tolist(), strict=True):
-        if len(queues[replicate]) < most + len(first):
+    for row, replicate in zip(rows.tolist(), candidates.replicate[rows].tolist(), strict=True):
+        if len(queues[replicate]) < room[replicate]:
             if (key := candidates.members[row].tobytes()) not in known:
                 known[key] = candidates.support(row)
             queues[replicate][known[key]] = None
-    return [list(queue) for queue in queues]
 
 
 def rough_pvalues(candidates: Candidates) -> np.ndarray:

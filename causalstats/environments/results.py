@@ -1,5 +1,6 @@
 """The results of the estimators for several environments."""
 
+import textwrap
 from dataclasses import dataclass
 from typing import Any
 
@@ -62,7 +63,7 @@ class EnvironmentResults(Results):
         """Draw each environment's own estimates beside the fit's, and return the matplotlib axes."""
         names, critical = self.layout.coefficient_names, critical_value(probability("alpha", alpha), np.inf)
         frames = {
-            f"environment {label}": pd.DataFrame(
+            f"in {label}": pd.DataFrame(
                 {
                     "term": names,
                     "estimate": own,
@@ -163,16 +164,13 @@ class CoCoResults(EnvironmentResults):
             ax.plot(sets["risk"][rows], height[rows], style, label=label)
         ax.plot(sets["risk"][0], height[0], "ko", markersize=13, markerfacecolor="none", label="chosen")
         for row in range(len(sets)) if len(sets) <= _MOST_SETS_SHOWN else [0]:
-            right = sets["risk"][row] > np.sqrt(sets["risk"].min() * sets["risk"].max())
-            place = {
-                "xytext": (-10 if right else 10, 3),
-                "textcoords": "offset points",
-                "ha": "right" if right else "left",
-            }
-            ax.annotate(plots.text(_set_name(sets["causes"][row])), (sets["risk"][row], height[row]), **place)
+            side = -1 if height[row] > 1e-6 else 1
+            label, point = plots.text(self._describe(sets["causes"][row])), (sets["risk"][row], height[row])
+            place = {"rotation": 90, "ha": "center", "va": "top" if side < 0 else "bottom", "fontsize": "small"}
+            ax.annotate(label, point, (0, 10 * side), textcoords="offset points", **place)
         ax.axhline(LEVEL, color="0.6", linewidth=0.8)
         ax.set(yscale="log", ylim=(2e-13, 8), xlabel="Risk", ylabel="p-value of invariance (cut off at 1e-12)")
-        ax.legend(frameon=False, loc="lower right")
+        ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
         return ax
 
     @property
@@ -184,16 +182,29 @@ class CoCoResults(EnvironmentResults):
 
     def _tables(self, alpha: float) -> list[Table]:
         sets = self.invariant_sets
-        if len(sets) < 2:
+        if sets["chosen"].all():
             return []
-        rows = [[_set_name(row.causes), row.risk, f"{row.pvalue:.3f}", row.chosen] for row in sets.itertuples()]
-        title = "Invariant sets" + (f" ({_MOST_SETS_SHOWN} of {len(rows)})" if len(rows) > _MOST_SETS_SHOWN else "")
-        return [Table(rows[:_MOST_SETS_SHOWN], ["", "risk", "p-value", "chosen"], title)]
+        rows = [
+            [self._describe(row.causes), row.risk, f"{row.pvalue:.3f}"] for row in sets[:_MOST_SETS_SHOWN].itertuples()
+        ]
+        title = "Invariant sets" + (f" ({len(rows)} of {len(sets)})" if len(rows) < len(sets) else "")
+        return [Table(rows, ["", "risk", "p-value"], title)]
+
+    def _describe(self, causes: tuple[str, ...]) -> str:
+        """A set by the terms in which it differs from the fit."""
+        names = self.layout.names
+
+        def terms(columns: set[str]) -> list[str]:
+            return [term for term, own in self.layout.terms.items() if any(names[at] in columns for at in own)]
+
+        changes = {"without": terms({*self.kept} - {*causes}), "with": terms({*causes} - {*self.kept})}
+        text = "; ".join(f"{word} {', '.join(own)}" for word, own in changes.items() if own) or "the fit"
+        return textwrap.shorten(text, 56, placeholder=" ...")
 
     def _data_notes(self) -> list[str]:
         notes = []
         if self.identification != "none" and (names := [name for name, sure in self.identified.items() if sure]):
-            notes.append(f"Rank check: the environments identify the effect of {listed(names)} on their own.")
+            notes.append(f"Rank check: no sign that the effect of {listed(names)} depends on the other columns.")
         if names := [name for name, sure in self.identified.items() if not sure]:
             notes.append(f"Rank check: the effect of {listed(names)} depends on which other columns are causes.")
         return [*notes, *super()._data_notes()]
@@ -236,8 +247,3 @@ class ICPResults(EnvironmentResults):
         """Bonferroni's test, reported as the statistic on one degree of freedom that has its p-value."""
         pvalue = np.clip(len(values) * self._pvalue(contrasts, values).min(), 1e-300, 1.0)
         return wald_results(np.atleast_1d(critical_value(pvalue, np.inf)), np.eye(1), np.inf, use_f)
-
-
-def _set_name(names: tuple[str, ...]) -> str:
-    text = ", ".join(names) or "(no cause)"
-    return text if len(text) <= 48 else f"{text[:34]}... ({len(names)} in all)"

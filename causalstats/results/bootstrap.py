@@ -133,7 +133,7 @@ class BootstrapResults(Record):
             other = replace(self, replicates={name: values[picks] for name, values in self.replicates.items()})
             vars(other).update({"_jackknife": self._jackknife} if method == "bca" else {})
             limits.append(other._limits(alpha, method, False, None))
-        return label_rows(self.layout, np.std(limits, axis=0, ddof=1))
+        return label_rows(self.layout, np.std(np.array(limits) - limits[0], axis=0, ddof=1))
 
     def tidy(self, alpha: float = 0.05, method: str = "default") -> pd.DataFrame:
         """One row for each coefficient: term, estimate, std_error, conf_low, conf_high and selected."""

@@ -106,3 +106,11 @@ def test_each_environments_own_estimate(sites, family):
         reference = sm.GLM.from_formula(formula, rows, family=kind).fit()
         assert_allclose(results.environment_params.loc[site], reference.params, rtol=1e-6)
         assert_allclose(results.environment_bse.loc[site], reference.bse, rtol=1e-4)
+
+
+def test_a_subset_that_passes_only_by_its_noise_does_not_displace_the_causes():
+    rng, env = np.random.default_rng(0), np.repeat([0, 1], 5000)
+    x = rng.normal(size=(10_000, 2))
+    with pytest.warns(cs.IdentificationWarning, match="only much weaker"):
+        results = cs.CoCo(x @ [5, 5] + 0.1 * env + rng.normal(size=10_000), sm.add_constant(x), env).fit()
+    assert results.causes == ["x1", "x2"]
