@@ -1,0 +1,24 @@
+"""Build the site from the repository's top folder: ``sphinx-build -c docs . site``."""
+
+project = "causalstats"
+root_doc = "docs/index"
+include_patterns = ["docs/**.md", "vignettes/*.py"]
+extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+html_theme = "furo"
+html_title = project
+html_show_copyright = False
+
+myst_enable_extensions = ["dollarmath"]
+myst_heading_anchors = 3
+nb_custom_formats = {".py": ["jupytext.reads", {"fmt": "py:percent"}]}
+nb_execution_mode = "force"
+nb_execution_timeout = 300
+nb_execution_in_temp = True
+nb_execution_raise_on_error = True
+nb_merge_streams = True
+
+autodoc_member_order = "bysource"
+autodoc_typehints = "none"
+autodoc_default_options = {"members": True}
+napoleon_use_ivar = True
+napoleon_use_rtype = False
