@@ -17,7 +17,7 @@ from causalstats.environments.selection import Bench, select
 from causalstats.environments.task import Estimate, Task
 from causalstats.exceptions import non_negative
 from causalstats.families import Family
-from causalstats.inference.regression import regress
+from causalstats.inference.regression import in_units, regress
 from causalstats.solvers.locks import LOCK
 
 GRID = (0.0, 1.0, 10.0, 100.0, 1000.0, 10000.0)
@@ -82,7 +82,10 @@ def erm(task: Task) -> Estimate:
         "Intervals are for the pooled regression's coefficients, which need not be effects, and assume "
         f"{task.noise_assumed('noise that is constant over all rows')}."
     )
-    return Estimate(np.arange(task.width), fit.coefficients, covariance, fit.df, guarantee, tuple(notes))
+    refined = in_units(task.design, fit, task.cov_type) if task.gaussian else None
+    return Estimate(
+        np.arange(task.width), fit.coefficients, covariance, fit.df, guarantee, tuple(notes), refined=refined
+    )
 
 
 def penalised(name: str, task: Task, penalty: float | None = None) -> Estimate:

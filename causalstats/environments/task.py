@@ -95,6 +95,7 @@ class Estimate:
     doubt : why the data do not single this answer out; it becomes a warning and the summary's first note
     settings : the options that the fit used or chose, by name
     detail : whatever else the estimator's results are built from
+    refined : the coefficients and covariance in the caller's units, if they are known to more digits
     residuals_are_noise : whether a wild bootstrap may flip them, rather than those of each environment's own fit
     """
 
@@ -107,6 +108,7 @@ class Estimate:
     doubt: str = ""
     settings: dict[str, Any] = field(default_factory=dict)
     detail: Any = None
+    refined: tuple[np.ndarray, np.ndarray] | None = None
     residuals_are_noise: bool = True
 
     def on_all_columns(self, width: int) -> np.ndarray:
@@ -116,9 +118,11 @@ class Estimate:
         return coefficients
 
     def params(self, design: Design) -> np.ndarray:
-        return design.basis.to_params(self.coefficients, self.columns)
+        return self.refined[0] if self.refined else design.basis.to_params(self.coefficients, self.columns)
 
     def cov_params(self, design: Design) -> np.ndarray:
+        if self.refined:
+            return self.refined[1]
         size = self.coefficients.size
         covariance = np.full((size, size), np.nan) if self.covariance is None else self.covariance
         return design.basis.to_covariance(covariance, self.columns)

@@ -14,6 +14,7 @@ from causalstats.inference.scores import Point, Scores, scores_at, weighted_gram
 from causalstats.solvers.newton import minimise
 
 _FLAT = 1e-7  # A direction whose curvature has fallen this far below its start is running off to infinity.
+_REFINED_CELLS = 2**18
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +80,30 @@ def regress(
     (sums,) = scores_at(design, [point], cov_type == "cluster")
     correction, df = small_sample(sums, cov_type, nobs, size, gaussian)
     return Regression(coefficients, correction * bread @ sums.variance() @ bread, df, nobs - size, scale)
+
+
+def in_units(
+    design: Design, fit: Regression, cov_type: str, sample_weights: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The coefficients and covariance of a fit on all kept columns, in the caller's units.
+
+    Undoing the centring cancels digits of the intercept. For a small least-squares problem, one step on residuals in
+    extended precision restores them.
+    """
+    basis, weights = design.basis, np.ones(len(design.samples)) if sample_weights is None else sample_weights
+    params, covariance = basis.to_params(fit.coefficients), basis.to_covariance(fit.covariance)
+    cells = design.samples.counts[weights > 0].sum() * len(params)
+    if design.layout.family != "gaussian" or not design.in_memory or cells > _REFINED_CELLS:
+        return params, covariance
+    root = linalg.lapack.dtrtri(pooled_factor(design, np.arange(len(basis.kept)), weights)[:-1, :-1])[0]
+    spread, slope = basis.matrix @ root, np.zeros(len(root))
+    for rows in design.parts:
+        if (own := weights[rows.sample]).any():
+            residuals = (rows.endog - rows.exog @ params.astype(np.longdouble)).astype(float) / basis.scale[-1]
+            slope += (own * rows.weights_at() * residuals) @ basis.standardise(rows)
+    if cov_type == "nonrobust":
+        covariance = np.where(np.isnan(covariance), np.nan, fit.scale * spread @ spread.T)
+    return params + spread @ (slope @ root), covariance
 
 
 def small_sample(sums: Scores, cov_type: str, nobs: int, size: int, gaussian: bool = True) -> tuple[float, float]:
