@@ -149,7 +149,7 @@ def by_size(terms: Sequence[np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
     """Terms of equal size together, for batched algebra: their numbers, and their positions (terms, size)."""
     sizes = np.array([len(term) for term in terms])
     groups = [np.flatnonzero(sizes == size) for size in set(sizes.tolist())]
-    return [(numbers, np.array([terms[number] for number in numbers])) for numbers in groups]
+    return [(numbers, np.array([terms[number] for number in numbers.tolist()])) for numbers in groups]
 
 
 def pseudo_inverse(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

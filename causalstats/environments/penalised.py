@@ -1,7 +1,7 @@
 """Pooled risk minimisation, and the estimators that add a penalty on one number for each environment."""
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,7 +10,7 @@ import autograd.numpy as anp
 import numpy as np
 from scipy import special
 
-from causalstats.data import Design, Rows
+from causalstats.data import Basis, Design, Rows
 from causalstats.environments.coco import overdispersed
 from causalstats.environments.risks import Risks
 from causalstats.environments.selection import Bench, select
@@ -25,47 +25,43 @@ GRID = (0.0, 1.0, 10.0, 100.0, 1000.0, 10000.0)
 
 @dataclass(frozen=True)
 class Penalty:
-    """A penalty on per-environment terms.
+    """The mean square of one term for each environment, about 0 or about the terms' mean.
 
     Attributes
     ----------
-    terms : from the risks and the coefficients, (environments,)
-    total : from the terms, the penalty
-    rows : from the family, the linear predictor and the outcome, the values whose means are the terms
-    common : whether the terms should equal each other, rather than 0
+    on_risks : whether the terms are the risks, which should be equal; or else their derivatives in a factor on the
+        linear predictor, which should be 0
+    root : whether to take the root, which is smoothed because it has no gradient at 0
     """
 
-    terms: Callable[[Risks, Any], Any]
-    total: Callable[[Any], Any]
-    rows: Callable[[Family, np.ndarray, np.ndarray], np.ndarray]
-    common: bool
+    on_risks: bool
+    root: bool = False
+
+    def total(self, terms: Any) -> Any:
+        """From (..., environments)."""
+        square = anp.mean(self.deviations(terms) ** 2, axis=-1)
+        return anp.sqrt(square + 1e-6) if self.root else square
+
+    def deviations(self, terms: Any, axis: int = -1) -> Any:
+        return terms - anp.mean(terms, axis=axis, keepdims=True) if self.on_risks else terms
+
+    def rows(self, family: Family, eta: np.ndarray, endog: np.ndarray) -> np.ndarray:
+        """The values whose means are the terms."""
+        return family.loss(eta, endog) if self.on_risks else np.sum(family.residual(eta, endog) * eta, axis=1)
+
+    def disagreement(self, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A chi-squared statistic for the penalty being 0, and whether it passes at the 5% level.
+
+        ``sums`` (5, ..., environments) are of w, w v, w^2, w^2 v and w^2 v^2, for the rows' weights w and values v.
+        """
+        totals, first, squares, cross, second = sums
+        target = self.on_risks * first.sum(axis=-1, keepdims=True) / totals.sum(axis=-1, keepdims=True)
+        variance = np.maximum(second - 2 * target * cross + target**2 * squares, 1e-20 * squares + 1e-300)
+        statistic = np.sum((first - target * totals) ** 2 / variance, axis=-1)
+        return statistic, special.chdtrc(np.maximum(np.sum(totals > 0, axis=-1) - self.on_risks, 1), statistic) > 0.05
 
 
-def _mean_square(terms: Any) -> Any:
-    return anp.mean(terms**2)
-
-
-def _variance(terms: Any) -> Any:
-    return _mean_square(terms - anp.mean(terms))
-
-
-def _deviation(terms: Any) -> Any:
-    return anp.sqrt(_variance(terms) + 1e-6)  # Smoothed, because the root has no gradient where the risks are equal.
-
-
-def _losses(family: Family, eta: np.ndarray, endog: np.ndarray) -> np.ndarray:
-    return family.loss(eta, endog)
-
-
-def _scale_derivatives(family: Family, eta: np.ndarray, endog: np.ndarray) -> np.ndarray:
-    return np.sum(family.residual(eta, endog) * eta, axis=1)
-
-
-PENALTIES = {
-    "IRM": Penalty(Risks.scale_derivatives, _mean_square, _scale_derivatives, common=False),
-    "VREx": Penalty(Risks.values, _variance, _losses, common=True),
-    "RVP": Penalty(Risks.values, _deviation, _losses, common=True),
-}
+PENALTIES = {"IRM": Penalty(on_risks=False), "VREx": Penalty(on_risks=True), "RVP": Penalty(on_risks=True, root=True)}
 
 
 def erm(task: Task) -> Estimate:
@@ -100,14 +96,28 @@ def penalised(name: str, task: Task, penalty: float | None = None) -> Estimate:
         notes.append(note)
     else:
         weight = non_negative("penalty", penalty)
-        *_, (_, coefficients) = problem.path([*(own for own in GRID if own < weight), weight])
+        *_, (_, coefficients) = problem.path(steps_to(weight))
     if weight:
-        verdict = select(Bench(task), exhaustive=len(task.terms) <= 10).verdict
-        start = Estimate(verdict.columns, verdict.fit.coefficients.reshape(len(coefficients), -1))
-        coefficients = problem.better(weight, coefficients, start.on_all_columns(task.width))
+        coefficients = problem.better(weight, coefficients, second_start(task))
+    settings = {"penalty": weight}
     return Estimate(
-        np.arange(task.width), coefficients, notes=tuple(notes), settings={"penalty": weight}, residuals_are_noise=False
+        np.arange(task.width), coefficients, notes=tuple(notes), settings=settings, residuals_are_noise=False
     )
+
+
+def steps_to(weight: float) -> list[float]:
+    return [*(own for own in GRID if own < weight), weight]
+
+
+def second_start(task: Task) -> np.ndarray:
+    verdict = select(Bench(task), exhaustive=len(task.terms) <= 10).verdict
+    coefficients = verdict.fit.coefficients.reshape(task.design.layout.outputs, -1)
+    return Estimate(verdict.columns, coefficients).on_all_columns(task.width)
+
+
+def nearly_best(statistics: np.ndarray) -> np.ndarray:
+    """When no weight passes, the position of the first whose statistic is within twice the least."""
+    return np.argmax(statistics <= 2 * statistics.min(axis=0), axis=0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +127,7 @@ class _Problem:
 
     def objective(self, weight: float, coefficients: Any) -> Any:
         risks = self.risks.values(coefficients)
-        terms = risks if self.penalty.terms is Risks.values else self.penalty.terms(self.risks, coefficients)
+        terms = risks if self.penalty.on_risks else self.risks.scale_derivatives(coefficients)
         return anp.mean(risks) + weight * self.penalty.total(terms)
 
     def solve(self, weight: float, start: np.ndarray) -> np.ndarray:
@@ -139,34 +149,37 @@ class _Problem:
 
 
 def _tune(design: Design, problem: _Problem) -> tuple[float, np.ndarray, str]:
-    tried = []
+    statistics, path = [], []
     for weight, coefficients in problem.path(GRID):
-        statistic, df = _disagreement(design, problem.penalty, coefficients)
-        if special.chdtrc(df, statistic) > 0.05:
+        sums = design.reduce(
+            partial(_sums, design.basis, design.family, len(design.samples), problem.penalty, coefficients),
+            operator.add,
+        )
+        statistic, passes = problem.penalty.disagreement(sums)
+        if passes:
             note = "The penalty is the smallest on a grid at which the environments agree within sampling error."
             return weight, coefficients, note
-        tried.append((statistic, weight, coefficients))
-    least = min(own[0] for own in tried)
+        statistics.append(statistic)
+        path.append(coefficients)
+    at = int(nearly_best(np.array(statistics)))
     note = "No penalty on the grid makes the environments agree; this is the smallest that comes near the best."
-    return next((weight, coefficients, note) for statistic, weight, coefficients in tried if statistic <= 2 * least)
+    return GRID[at], path[at], note
 
 
-def _disagreement(design: Design, definition: Penalty, coefficients: np.ndarray) -> tuple[float, int]:
-    """A chi-squared statistic for the terms being equal, or 0, with its degrees of freedom."""
-    basis, family, samples = design.basis, design.family, len(design.samples)
+def _sums(
+    basis: Basis, family: Family, samples: int, penalty: Penalty, coefficients: np.ndarray, rows: Rows
+) -> np.ndarray:
+    sums = np.zeros((5, samples))
+    for sample, own, index in rows.blocks():
+        values = penalty.rows(family, basis.standardise(own, index) @ coefficients.T, basis.outcome(own, index))
+        sums[:, sample] += power_sums(values, own.weights_at(index), 1.0)
+    return sums
 
-    def summarise(rows: Rows) -> np.ndarray:
-        sums = np.zeros((4, samples))
-        for sample, own, index in rows.blocks():
-            values = definition.rows(family, basis.standardise(own, index) @ coefficients.T, basis.outcome(own, index))
-            weights = own.weights_at(index)
-            squares = weights**2
-            sums[:, sample] += weights @ values, squares @ values**2, squares @ values, squares.sum()
-        return sums
 
-    present = design.samples.counts > 0
-    first, second, cross, squares = design.reduce(summarise, operator.add)[:, present]
-    totals = design.moments.weight[present]
-    target = first.sum() / totals.sum() if definition.common else 0.0
-    variance = np.maximum(second - 2 * target * cross + target**2 * squares, 1e-20 * squares)
-    return float(np.sum((first - target * totals) ** 2 / variance)), max(len(totals) - definition.common, 1)
+def power_sums(values: np.ndarray, weights: np.ndarray, counts: np.ndarray | float) -> np.ndarray:
+    """What ``Penalty.disagreement`` takes, summed over the last axis, for rows that occur ``counts`` times."""
+    counts = np.broadcast_to(counts, values.shape)
+    counted, squares = counts * values, weights**2
+    return np.array(
+        [counts @ weights, counted @ weights, counts @ squares, counted @ squares, counted * values @ squares]
+    )

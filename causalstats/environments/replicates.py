@@ -1,4 +1,4 @@
-"""How the estimators are repeated on bootstrap replicates: one at a time or, for the two most used, in batches."""
+"""How the estimators are repeated on bootstrap replicates: one at a time, or in batches of cross-products."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -50,19 +50,23 @@ class RepeatInBatches(Repeat):
         pooled = grams.sum(axis=1)
         # A replicate that lost a level, or that cross-products would fit to few digits, is left to ``one``.
         usable = np.flatnonzero(np.linalg.eigvalsh(pooled)[:, 0] > 1e-8 * self.design.moments.weight.sum())
-        width = self.task.width
-        coefficients, bread = np.full((len(block), width), np.nan), np.zeros((len(block), width, width))
-        weights = np.ones(grams.shape[:2])
+        params, errors = np.full((2, len(block), len(self.design.layout.names)), np.nan)
         if usable.size:
-            fits = self._fit(grams[usable], block.sizes()[usable], block.counts is None)
-            coefficients[usable], bread[usable], weights[usable] = fits
+            if usable.size < len(block):
+                block, grams = block.take(usable), grams[usable]
+            coefficients, errors[usable] = self._estimates(block, grams)
+            params[usable] = self.design.basis.to_params(coefficients[:, None])
+        return {"params": params, "bse": errors}
+
+    def _estimates(self, block: Block, grams: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:
+        """The standardised coefficients, and the standard errors in the caller's units."""
+        coefficients, bread, weights = self._fit(grams, block.sizes(), block.counts is None)
         loadings = self.design.basis.matrix @ bread
         if self.task.cov_type == "nonrobust":
             variances = np.sum(loadings * self.design.basis.matrix, axis=2)
         else:
             variances = _robust_variances(block, coefficients, loadings, weights, self.task.cov_type == "cluster")
-        errors = np.sqrt(np.where(variances > 0, variances, np.nan))
-        return {"params": self.design.basis.to_params(coefficients[:, None]), "bse": errors}
+        return coefficients, np.sqrt(np.where(variances > 0, variances, np.nan))
 
     def _fit(self, grams: np.ndarray, sizes: np.ndarray, wild: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The coefficients, the inverse information, and each environment's inverse noise variance."""
@@ -71,7 +75,7 @@ class RepeatInBatches(Repeat):
         coefficients = (inverse @ pooled[:, :-1, -1:])[..., 0]
         squares = pooled[:, -1, -1] - np.sum(coefficients * pooled[:, :-1, -1], axis=1)
         variance = squares / (sizes.sum(axis=1) - self.task.width)
-        return coefficients, inverse * variance[:, None, None], 1 / variance[:, None]
+        return coefficients, inverse * variance[:, None, None], np.broadcast_to(1 / variance[:, None], sizes.shape)
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,8 @@ from causalstats.environments.icp import Accepted
 from causalstats.environments.identification import identify, rank_check
 from causalstats.environments.invariance import invariance_test, pseudo_inverse
 from causalstats.environments.judging import LEVEL, Verdict
-from causalstats.environments.penalised import erm
+from causalstats.environments.penalised import PENALTIES, erm, penalised
+from causalstats.environments.penalised_replicates import RepeatPenalised
 from causalstats.environments.pooling import maximise_likelihood
 from causalstats.environments.replicates import Repeat, RepeatCoCo, RepeatInBatches, quick_to_enumerate
 from causalstats.environments.results import CoCoResults, EnvironmentResults, ICPResults
@@ -118,6 +119,9 @@ def _refit(task: Task, estimator: partial[Estimate], estimate: Estimate) -> Repe
     causal = estimate.on_all_columns(task.width)[0] if estimate.residuals_are_noise else None
     if estimator.func is erm and task.gaussian:
         return RepeatInBatches(design, task, estimator, causal)
+    if estimator.func is penalised and task.gaussian:
+        penalty, weight = PENALTIES[estimator.args[0]], estimator.keywords.get("penalty")
+        return RepeatPenalised(design, task, estimator, causal, penalty, weight)
     if estimator.func is not coco:
         return Repeat(design, task, estimator, causal)
     verdict, exhaustive = selection.verdict, selection.exhaustive and quick_to_enumerate(task)

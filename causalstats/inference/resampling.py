@@ -110,6 +110,10 @@ class Block:
     def __len__(self) -> int:
         return len(self.counts if self.counts is not None else self.outcomes)  # type: ignore[arg-type]
 
+    def take(self, replicates: np.ndarray) -> "Block":
+        arrays = (self.counts, self.outcomes, self.signs)
+        return Block(self.population, *(None if own is None else own[replicates] for own in arrays))
+
     def sizes(self) -> np.ndarray:
         """(replicates, samples): the number of rows."""
         sizes = np.tile(self.population.design.samples.counts.astype(float), (len(self), 1))

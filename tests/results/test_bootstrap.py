@@ -53,6 +53,15 @@ def test_batches_agree_with_whole_fits(data, estimator, kind):
     assert_allclose(batch["bse"], [own["bse"] for own in whole], rtol=0.02)
 
 
+@pytest.mark.parametrize(("kind", "penalty"), [("pairs", None), ("wild", None), ("cluster", 30)])
+@pytest.mark.parametrize("estimator", [cs.IRM, cs.VREx, cs.RVP])
+def test_penalised_batches_agree_with_the_newton_solver(data, estimator, kind, penalty):
+    model = estimator.from_formula("y ~ x + z", data, "site", weights="weight", clusters="group")
+    refit = model.fit(penalty=penalty).refit
+    block = resampling._draw(refit, resampling.Population.of(refit), kind, 5, np.random.default_rng(0))
+    assert_allclose(refit.batch(block)["params"], [refit.one(block.design(at))["params"] for at in range(5)], atol=1e-5)
+
+
 def test_the_same_seed_gives_the_same_draws_on_any_number_of_workers(coco):
     serial = coco.bootstrap(600, seed=5)
     assert_array_equal(coco.bootstrap(600, seed=5, n_jobs=2).draws, serial.draws)
