@@ -49,15 +49,15 @@ def kinds():
     for noise, cov_type, bias in settings:
         found = []
         for seed in range(1000):
-            results = draw(seed, 1, (200, 2000), bias, noise, intercept=True).fit(cov_type=cov_type)
-            boot = results.bootstrap(400, seed, progress=False)
+            results = draw(seed, 1, (200, 800), bias, noise, intercept=True).fit(cov_type=cov_type)
+            boot = results.bootstrap(300, seed, progress=False)
             bounded = results.conf_int(max_bias={1: bias * _ERRORS[noise] / np.sqrt(200)})
             limits = [results.conf_int(), bounded, results.conf_int(interval="wald")]
             limits += [boot.conf_int(method=method) for method in resampled]
             found.append([*(_covers(own)[1] for own in limits), results.conflict_test.pvalue < 0.05])
         lines.append([noise, cov_type, bias, *(100 * np.mean(found, axis=0))])
     headers = ["data", "cov_type", "bias", "valid", "bounded", "wald", *(f"boot {kind}" for kind in resampled)]
-    table("Coverage, %: 1,000 repeats of 400 replicates", [*headers, "conflict found"], lines)
+    table("Coverage, %: 1,000 repeats of 300 replicates", [*headers, "conflict found"], lines)
 
 
 def wide():

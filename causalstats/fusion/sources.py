@@ -10,14 +10,13 @@ from causalstats.data.basis import independent_columns
 from causalstats.exceptions import DataError, IdentificationError, SeparationError, listed
 from causalstats.fusion.algebra import invert
 from causalstats.fusion.evidence import Estimate, Pair
-from causalstats.inference.regression import Regression, pooled_factor, regress
+from causalstats.inference.regression import Regression, in_units, pooled_factor, regress
 
 EXPERIMENT, OBSERVATIONAL = 0, 1
 _ONLY = np.eye(2)
 _SPANNED = 1e-9
 _OVERDISPERSED = 1.5
 _PROBES = 24
-_REFINED_CELLS = 2**18
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,19 +63,11 @@ class Sources:
     def in_units(self, design: Design, source: int, cov_type: str) -> tuple[np.ndarray, np.ndarray]:
         """One source's coefficients and covariance in the caller's units, with NaN for what it cannot estimate."""
         basis, fit = design.basis, self.fits[source]
-        columns = self.estimated if source == OBSERVATIONAL else np.arange(len(basis.kept))
-        params, covariance = basis.to_params(fit.coefficients, columns), basis.to_covariance(fit.covariance, columns)
-        params[np.setdiff1d(basis.kept, basis.kept[columns])] = np.nan
-        small = design.in_memory and design.samples.counts[source] * len(params) <= _REFINED_CELLS
-        if source == OBSERVATIONAL or design.layout.family != "gaussian" or not small:
-            return params, covariance
-        # Undoing the centring cancels digits of the intercept. One step on extended-precision residuals restores them.
-        rows, root = design.parts[source], _inverse_root(design, source, columns)
-        residuals = (rows.endog - rows.exog @ params.astype(np.longdouble)).astype(float) / basis.scale[-1]
-        spread, slope = basis.matrix @ root, (rows.weights_at() * residuals) @ basis.standardise(rows)
-        if cov_type == "nonrobust":
-            covariance = np.where(np.isnan(covariance), np.nan, fit.scale * spread @ spread.T)
-        return params + spread @ (slope @ root), covariance
+        if source == EXPERIMENT:
+            return in_units(design, fit, cov_type, _ONLY[source])
+        params = basis.to_params(fit.coefficients, self.estimated)
+        params[np.setdiff1d(basis.kept, self.pair.columns)] = np.nan
+        return params, basis.to_covariance(fit.covariance, self.estimated)
 
     def notes(self, design: Design, cov_type: str) -> list[str]:
         """What a reader should know about how the sources differ."""
@@ -155,7 +146,7 @@ def _fit(design: Design, cov_type: str, source: int, columns: np.ndarray) -> tup
     try:
         if design.layout.family == "gaussian":
             fit = model = regress(design, cov_type, columns, _ONLY[source])
-            root = _inverse_root(design, source, columns)
+            root = linalg.lapack.dtrtri(pooled_factor(design, columns, _ONLY[source])[:-1, :-1])[0]
             bread = root @ root.T
         else:
             model = regress(design, "nonrobust", columns, _ONLY[source], dispersed=True)
@@ -166,10 +157,6 @@ def _fit(design: Design, cov_type: str, source: int, columns: np.ndarray) -> tup
     rows = float(design.samples.counts[source])
     estimate = Estimate(fit.coefficients, fit.covariance[None], bread[None], rows, support(rows, fit.df, cov_type))
     return fit, estimate, model.scale
-
-
-def _inverse_root(design: Design, source: int, columns: np.ndarray) -> np.ndarray:
-    return linalg.lapack.dtrtri(pooled_factor(design, columns, _ONLY[source])[:-1, :-1])[0]
 
 
 def _aliases(design: Design, recorded: np.ndarray, estimated: np.ndarray) -> np.ndarray:
