@@ -10,6 +10,7 @@ from causalstats.environments.task import Support
 
 _WEIGHTS = (0.0, 0.5, 2.0, 8.0, 32.0, 128.0)
 _WINDOW = 12
+_MOST_PRUNED = 40
 
 
 def local_search(screen: Screen) -> Candidates:
@@ -20,7 +21,8 @@ def local_search(screen: Screen) -> Candidates:
     nearest to invariance, and at the terms that a Causal Dantzig fit favours.
     """
     walk = _Walk(screen.coarse(2**16))
-    optima = [walk.descend((), 0.0)]
+    around = walk.neighbours(screen.task.everything)
+    optima = [walk.descend(tuple(np.flatnonzero(around.cost[:-1] > around.cost[-1]).tolist()), 0.0)]
     for weight in _WEIGHTS[1:]:
         optima.append(walk.descend(optima[-1], weight))
     ranked = _by_inner_products(walk.screen)
@@ -84,13 +86,19 @@ class _Walk:
         while support not in path:
             path.add(support)
             around = self.neighbours(support)
-            support = around.support(_score(around, weight).argmin())
+            # Terms that predict nothing can dilute a violation, so they are dropped first and never added.
+            inside, cheaper = around.members[-1], around.cost[:-1] < around.cost[-1]
+            if (inside & cheaper).any():
+                scores = np.where(inside, around.cost[:-1], np.inf)
+            else:
+                scores = np.where(np.append(inside | cheaper, True), _score(around, weight), np.inf)
+            support = around.support(scores.argmin())
         return support
 
     def prune(self, support: Support, weight: float) -> Support:
         """Drop one term after another, even where that hurts, and return the best set on the way."""
         scores = {}
-        while support:
+        while support and len(scores) < _MOST_PRUNED:
             around = self.neighbours(support)
             score = _score(around, weight)
             scores[support] = score[-1]

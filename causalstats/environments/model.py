@@ -103,11 +103,12 @@ class Model:
         """
         options = _given(options)
         if self._predictor is None:
-            predict = partial(_predict_linear, type(self), self._exogenous, self._linear(options))
+            task = self._task(options)
+            design, predict = task.design, partial(_predict_linear, type(self), task.exogenous, self._linear(options))
         else:
             network = partial(fit_network, predictor=self._predictor, exogenous=self._exogenous, **options)
-            predict = partial(_predict_network, type(self), network)
-        return leave_one_out(self._inputs.design, predict, n_jobs, progress)
+            design, predict = self._inputs.design, partial(_predict_network, type(self), network)
+        return leave_one_out(design, predict, n_jobs, progress)
 
     # What an estimator defines.
 
@@ -130,19 +131,19 @@ class Model:
         self._exogenous = tuple(design.layout.positions(exogenous, "exogenous", whole_terms=True))
 
     def _fit(self, cov_type: str | None, cov_kwds: Mapping[str, Any] | None, **options: Any) -> Any:
-        name, options = type(self).__name__, _given(options)
+        name, options = type(self).__name__, _given({"cov_type": cov_type, "cov_kwds": cov_kwds, **options})
         if self._predictor is not None:
             if cov_type is not None or cov_kwds is not None:
                 raise OptionError("A fit with a predictor has no coefficients, so cov_type and cov_kwds do not apply.")
             design = self._inputs.design
             return fit_network(design, design.family, self._predictor, name, self._exogenous, **options)
-        estimator = self._linear(options)
-        results, doubt = report(
-            name, Task(*self._inputs.for_covariance(cov_type, cov_kwds), self._exogenous), estimator
-        )
+        results, doubt = report(name, self._linear(options), self._task(options))
         if doubt:
             warnings.warn(doubt, IdentificationWarning, stacklevel=3)
         return results
+
+    def _task(self, options: Mapping[str, Any]) -> Task:
+        return Task(*self._inputs.for_covariance(options.get("cov_type"), options.get("cov_kwds")), self._exogenous)
 
     def _linear(self, options: dict[str, Any]) -> partial[Estimate]:
         # A linear fit draws no random numbers, but takes a seed so that one loop serves every model.
@@ -169,7 +170,7 @@ class PenalisedModel(Model):
         if self._predictor is not None:
             raise OptionError("A predictor has no coefficients to trace; see the candidates in its results.")
         name, default = self._weight
-        task = Task(self._inputs.design, exogenous=self._exogenous)
+        task = self._task(options)
         weights = list(default if values is None else values)
         rows = [self._linear(_given(options) | {name: weight})(task).params(task.design) for weight in weights]
         return pd.DataFrame(rows, pd.Index(weights, name=name), task.design.layout.coefficient_names)

@@ -1,6 +1,5 @@
 """From an estimate to its results: the diagnostics, the notes, and the means to repeat the fit."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -23,10 +22,8 @@ from causalstats.environments.task import Estimate, Task
 from causalstats.exceptions import listed
 from causalstats.inference.scores import weighted_gram
 
-Estimator = Callable[[Task], Estimate]
 
-
-def report(name: str, task: Task, estimator: partial[Estimate]) -> tuple[EnvironmentResults, str]:
+def report(name: str, estimator: partial[Estimate], task: Task) -> tuple[EnvironmentResults, str]:
     """Fit, and return the results with the reason, if there is one, to warn about them."""
     design, estimate = task.design, estimator(task)
     detail, doubt = estimate.detail, estimate.doubt

@@ -77,3 +77,11 @@ def test_hundreds_of_environments_are_merged_for_a_long_enumeration():
 def test_the_eills_model():
     sims = [cs.simulate.eills(1000, seed) for seed in range(20)]
     assert sum(cs.CoCo(sim.endog, sim.exog, sim.env).fit().causes == sim.causes for sim in sims) >= 18
+
+
+def test_irrelevant_columns_cannot_dilute_a_violation():
+    rng, env = np.random.default_rng(0), np.arange(6000) % 3
+    x = rng.normal(size=(6000, 200)) * rng.uniform(0.5, 2, (3, 200))[env] + rng.normal(size=(3, 200))[env]
+    y = x[:, :10].sum(axis=1) + rng.normal(size=6000)
+    x[:, -3:] += y[:, None]
+    assert cs.CoCo(y, x, env).fit().causes == [f"x{number}" for number in range(1, 11)]
