@@ -97,7 +97,7 @@ class _Walk:
 
     def prune(self, support: Support, weight: float) -> Support:
         """Drop one term after another, even where that hurts, and return the best set on the way."""
-        scores = {}
+        scores: dict[Support, float] = {}
         while support and len(scores) < _MOST_PRUNED:
             around = self.neighbours(support)
             score = _score(around, weight)

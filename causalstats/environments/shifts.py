@@ -7,8 +7,8 @@ import numpy as np
 from causalstats.data.moments import triangle
 from causalstats.environments.task import Estimate, Task
 from causalstats.exceptions import IdentificationError, non_negative
-from causalstats.inference.regression import back_substitute, regress, small_sample
-from causalstats.inference.scores import Point, scores_at
+from causalstats.inference.regression import back_substitute, regress, sandwich
+from causalstats.inference.scores import Point
 
 _WEAK = 10.0  # The rule of thumb for the strength of instruments.
 
@@ -25,7 +25,7 @@ def anchor(task: Task, gamma: float = 4.0) -> Estimate:
     else:
         coefficients, inverse_root = back_substitute(factor), np.linalg.inv(factor[:-1, :-1])
         transforms = np.broadcast_to(inverse_root @ inverse_root.T, (len(roots), task.width, task.width))
-        covariance, df = _sandwich(task, coefficients, max(gamma, 1e-8), transforms)
+        covariance, df = _covariance(task, coefficients, max(gamma, 1e-8), transforms)
     guarantee = (
         "Intervals are for the anchor regression's coefficients in these environments, which need not be effects, "
         f"and assume {task.noise_assumed('normal columns and noise')}."
@@ -61,7 +61,7 @@ def dantzig(task: Task) -> Estimate:
             "identified: its coefficients may be far off, and have no standard errors. It needs every column disturbed."
         )
         return Estimate(np.arange(width), coefficients[None], guarantee="No interval is given.", doubt=doubt)
-    covariance, df = _sandwich(task, coefficients, 1.0, transforms)
+    covariance, df = _covariance(task, coefficients, 1.0, transforms)
     guarantee = (
         "Intervals are for the effects, if the environments only add noise of their own to the columns and leave the "
         f"outcome's alone, and assume {task.noise_assumed('normal columns and noise')}."
@@ -75,10 +75,10 @@ def _strength(task: Task, means: np.ndarray, shares: np.ndarray) -> float:
     differences = whiten @ means @ whiten.T - np.eye(len(whiten))
     least = np.linalg.eigvalsh(np.tensordot(shares, differences @ differences, 1))[0]
     conditions = (np.count_nonzero(shares) - 2) * len(whiten) + 1
-    return float(task.design.nobs * least / 2 / max(conditions, 1)) * (1 if conditions < 5 else 3)
+    return float(task.design.nobs * least / 2 / max(conditions, 1))
 
 
-def _sandwich(task: Task, coefficients: np.ndarray, gamma: float, transforms: np.ndarray) -> tuple[np.ndarray, float]:
+def _covariance(task: Task, coefficients: np.ndarray, gamma: float, transforms: np.ndarray) -> tuple[np.ndarray, float]:
     """The variance of the sum over environments of a transform times ``X'r + (gamma - 1) n mean(x) mean(r)``.
 
     The residual is correlated with the columns and has its own mean in each environment, so sigma^2 X'X is not the
@@ -99,9 +99,7 @@ def _sandwich(task: Task, coefficients: np.ndarray, gamma: float, transforms: np
     point = Point(
         np.arange(task.width), coefficients[None], influence=partial(_influence, centres, offsets, products, gamma)
     )
-    (scores,) = scores_at(design, [point], task.cov_type == "cluster")
-    correction, df = small_sample(scores, "HC1" if task.cov_type == "HC3" else task.cov_type, design.nobs, task.width)
-    return correction * scores.variance(transforms), df
+    return sandwich(design, point, task.cov_type, transforms)
 
 
 def _influence(

@@ -96,14 +96,27 @@ def in_units(
     if design.layout.family != "gaussian" or not design.in_memory or cells > _REFINED_CELLS:
         return params, covariance
     root = linalg.lapack.dtrtri(pooled_factor(design, np.arange(len(basis.kept)), weights)[:-1, :-1])[0]
-    spread, slope = basis.matrix @ root, np.zeros(len(root))
+    spread, slope, squares = basis.matrix @ root, np.zeros(len(root)), 0.0
     for rows in design.parts:
         if (own := weights[rows.sample]).any():
             residuals = (rows.endog - rows.exog @ params.astype(np.longdouble)).astype(float) / basis.scale[-1]
-            slope += (own * rows.weights_at() * residuals) @ basis.standardise(rows)
+            weighted = own * rows.weights_at() * residuals
+            slope, squares = slope + weighted @ basis.standardise(rows), squares + weighted @ residuals
+    step = slope @ root
     if cov_type == "nonrobust":
-        covariance = np.where(np.isnan(covariance), np.nan, fit.scale * spread @ spread.T)
-    return params + spread @ (slope @ root), covariance
+        scale = max(squares - step @ step, 0.0) / fit.df_resid
+        covariance = np.where(np.isnan(covariance), np.nan, scale * spread @ spread.T)
+    return params + spread @ step, covariance
+
+
+def sandwich(design: Design, point: Point, cov_type: str, transforms: np.ndarray) -> tuple[np.ndarray, float]:
+    """The robust covariance, and its df, of an estimate whose error is a sum of the samples' transformed scores.
+
+    Such an estimate has no leverages, so HC3 is computed as HC1.
+    """
+    (sums,) = scores_at(design, [point], cov_type == "cluster")
+    correction, df = small_sample(sums, cov_type.replace("HC3", "HC1"), design.nobs, len(point.columns))
+    return correction * sums.variance(transforms), df
 
 
 def small_sample(sums: Scores, cov_type: str, nobs: int, size: int, gaussian: bool = True) -> tuple[float, float]:
