@@ -1,5 +1,7 @@
 """What the columns of a design mean, and how new data become such columns."""
 
+import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral
@@ -11,8 +13,12 @@ import pandas as pd
 from causalstats.data import frames
 from causalstats.data.encoder import Encoder
 from causalstats.data.matrices import incomplete_rows, numeric_matrix
+from causalstats.data.terms import Term, term_name
 from causalstats.exceptions import DataError, OptionError, listed
 from causalstats.storage import stored
+
+_POWER = r"(\w+)(?:\*\*(\d+))?"
+_MONOMIAL = re.compile(rf"I\({_POWER}(\*{_POWER})*\)")
 
 
 @stored
@@ -51,6 +57,14 @@ class Layout:
         if self.family != "multinomial":
             return list(self.names)
         return [f"{name} [{label}]" for label in self.classes[1:] for name in self.names]
+
+    def lower_terms(self) -> dict[str, list[str]]:
+        """For each product or power, the terms that divide it: those that mix with it when an origin moves."""
+        factors = {term_name(term): _factors(term) for term in self.encoder.terms} if self.encoder else {}
+        products = {name: own for name, own in factors.items() if own.total() > 1}
+        return {
+            name: [other for other in factors if Counter() < factors[other] < own] for name, own in products.items()
+        }
 
     def positions(self, wanted: Any, option: str, whole_terms: bool = False) -> list[int]:
         """The columns that the user means by names, formula terms or positions."""
@@ -105,3 +119,15 @@ class Layout:
             raise DataError(f"The model has {len(self.names)} columns and the data to predict from {matrix.shape[1]}.")
         incomplete = incomplete_rows(matrix, self.names)
         return (matrix if incomplete is None else np.where(incomplete[:, None], np.nan, matrix)), index
+
+
+def _factors(term: Term) -> Counter[str]:
+    """``a:b`` and ``I(a * b)`` have the factors a and b, and ``I(a ** 2)`` has a twice."""
+    factors: Counter[str] = Counter()
+    for text, kind in term:
+        if _MONOMIAL.fullmatch(plain := text.replace(" ", "")):
+            for name, power in re.findall(_POWER, plain[1:]):
+                factors[name] += int(power or 1)
+        elif kind != "literal":
+            factors[text] += 1
+    return factors

@@ -8,12 +8,13 @@ import autograd.numpy as anp
 import numpy as np
 import pandas as pd
 
+from causalstats.data import Design
 from causalstats.environments.pooling import maximise_likelihood
 from causalstats.environments.risks import Risks
 from causalstats.environments.selection import MOST_ENUMERATED, Bench, select
 from causalstats.environments.task import Estimate, Support, Task
 from causalstats.exceptions import OptionError, choose, listed, non_negative
-from causalstats.inference.regression import minimise_risk, regress
+from causalstats.inference.regression import minimise_risk, overdispersed, regress
 
 _SMOOTHING = (1e-1, 1e-2, 1e-3, 1e-4)
 _RISK_WEIGHT = 0.1
@@ -33,15 +34,14 @@ def coco(task: Task, search: str = "auto", centre: tuple[Support, np.ndarray] | 
     columns, fit = selection.verdict.columns, selection.verdict.fit
     weights = fit.weights[0] / fit.weights.max()
     coefficients = minimise_risk(design, columns, weights, fit.coefficients.reshape(design.layout.outputs, -1))
-    final = regress(design, task.cov_type, columns, weights, coefficients, dispersed=design.layout.family == "poisson")
-    covariance, notes = final.covariance * fit.stretch[0], []
-    if design.layout.family == "poisson" and task.cov_type == "nonrobust":
-        if overdispersed(final.scale, final.df_resid):
-            notes.append(f"The counts vary {final.scale:.3g} times as much as Poisson counts; the errors allow for it.")
-        else:
-            covariance = covariance / final.scale
+    final, notes = regress(design, task.cov_type, columns, weights, coefficients), []
+    assumed = task.noise_assumed("noise that is constant within each environment")
+    if task.cov_type == "nonrobust" and (dispersion := overdispersion(design, columns, coefficients)):
+        final, assumed = regress(design, "HC1", columns, weights, coefficients), "independent rows"
+        notes.append(f"The counts vary {dispersion:.3g} times as much as Poisson counts, so the errors are HC1's.")
+    covariance = final.covariance * fit.stretch[0]
     settings = {"search": "exhaustive" if selection.exhaustive else "local"}
-    guarantee = _GUARANTEE.format(noise=task.noise_assumed("noise that is constant within each environment"))
+    guarantee = _GUARANTEE.format(noise=assumed)
     return Estimate(columns, coefficients, covariance, final.df, guarantee, tuple(notes), "", settings, selection)
 
 
@@ -83,9 +83,12 @@ def refuse_separation(task: Task) -> None:
             minimise_risk(design, np.arange(task.width), np.ones(len(design.samples)))
 
 
-def overdispersed(scale: float, df: float) -> bool:
-    """Whether Pearson's estimate of the dispersion is above 1 by more than chance."""
-    return bool(scale > 1 + 3 * np.sqrt(2 / df))
+def overdispersion(design: Design, columns: np.ndarray, coefficients: np.ndarray) -> float:
+    """Pearson's estimate of the dispersion of counts, if it is above 1 by more than chance; and otherwise 0."""
+    if design.layout.family != "poisson":
+        return 0.0
+    fit = regress(design, "nonrobust", columns, None, coefficients, dispersed=True)
+    return fit.scale if overdispersed(fit.scale, fit.df_resid) else 0.0
 
 
 def _read_start(task: Task, start: Any) -> np.ndarray:

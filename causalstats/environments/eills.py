@@ -62,7 +62,7 @@ def _search(
     rows = means[:, :-1].transpose(1, 0, 2)
     conditions = (weights[subsets.columns, None, None] * (rows.mT @ rows)).reshape(len(rows), -1)
     least, best, solution = np.inf, 0, np.zeros(0)
-    for numbers in subsets.chunks(np.argsort(bounds, kind="stable")):
+    for numbers in subsets.chunks(subsets.numbers[np.argsort(bounds[subsets.numbers], kind="stable")]):
         if bounds[numbers[0]] > least + 1e-6:
             break
         masks = subsets.masks(numbers)

@@ -69,8 +69,9 @@ def icp(task: Task, alpha: float = 0.05, test: str | None = None) -> Estimate:
     best, confirmed = subsets.columns[masks[order[0]]], np.asarray(masks.all(axis=0))
     coefficients = regress(design, "nonrobust", best).coefficients[:, confirmed[masks[order[0]]]]
     note = (
-        f"{len(numbers):,} of {len(subsets):,} sets are accepted. A column is kept if it is in all of them, with its "
-        "effect in the one that predicts best. A column at 0 is not confirmed, which does not rule it out."
+        f"{len(numbers):,} of {len(subsets.numbers):,} sets are accepted. A column is kept if it is in all of them, "
+        "with its effect in the one that predicts best. A column at 0 is not confirmed, which does not rule it out; it "
+        "has an interval if some accepted set holds it."
     )
     guarantee = (
         "Each interval spans those of all accepted sets, so it misses the effect with a probability of at most its "
@@ -91,7 +92,7 @@ def _by_residuals(subsets: Subsets, alpha: float) -> Iterator[Tested]:
     )
     means, scatters = roots[:, 0] / np.sqrt(totals)[:, None], roots[:, 1:].mT @ roots[:, 1:]
     gram, matrix = design.grams.sum(axis=0)[at[:, None], at], design.basis.matrix[:, columns]
-    for numbers in subsets.chunks(np.arange(len(subsets)), 8 * len(counts)):
+    for numbers in subsets.chunks(subsets.numbers, 8 * len(counts)):
         masks = subsets.masks(numbers)
         coefficients = solve_within(gram, masks)
         vectors = np.column_stack([-coefficients, np.ones(len(masks))])
@@ -138,19 +139,10 @@ def _two_sample_pvalues(
 
 def _by_coefficients(subsets: Subsets, alpha: float) -> Iterator[Tested]:
     """CoCo's invariance test, which suits every family and allows for clusters."""
-    task: Task = subsets.task
-    bench, basis = Bench(task), task.design.basis
-    for number in range(len(subsets)):
+    bench = Bench(subsets.task)
+    for number in subsets.numbers.tolist():
         verdict = bench(subsets.support(number))
         if verdict.pvalue[0] > alpha:
-            inverse = np.linalg.inv(verdict.fit.hessians[0].sum(axis=0))
-            variances = basis.to_covariance(inverse @ verdict.noise.total @ inverse, verdict.columns).diagonal()
-            params = basis.to_params(verdict.fit.coefficients.reshape(1, basis.outputs, -1), verdict.columns)
-            yield (
-                np.array([number]),
-                verdict.pvalue,
-                np.array([risk(verdict)]),
-                params,
-                np.nan_to_num(variances)[None] ** 0.5,
-            )
+            params, errors = verdict.in_units()[:, None]
+            yield np.array([number]), verdict.pvalue, np.array([risk(verdict)]), params, errors
         bench.verdicts.clear()

@@ -9,13 +9,15 @@ from scipy import linalg, special
 
 from causalstats.environments.invariance import Noise, invariance_test, pseudo_inverse
 from causalstats.environments.judging import LEVEL, Verdict, rough_pvalues
+from causalstats.environments.local_search import additions
+from causalstats.environments.messages import cautions, situation
 from causalstats.environments.selection import Selection
 from causalstats.environments.task import Support, Task
-from causalstats.exceptions import listed
 
 _MOST_RIVALS = {True: 16, False: 6}  # By whether the outcome is Gaussian.
 _ROW_BUDGET = 2e7  # Rows times columns that may be read to test rivals; the others are tested from cross-products.
 _MOST_RANK_CHECKS = 50
+_MOST_CONTENDERS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,12 +29,14 @@ class Identification:
     status : "unique", "several", "alike" or "none"
     sets : one row for each set examined, the chosen one first
     params : (sets, coefficients)
+    contenders : (sets, 2, coefficients) the estimates and errors of the sets that the fit may have beaten by chance
     """
 
     status: str
-    message: str
+    notes: tuple[str, ...]
     sets: pd.DataFrame
     params: np.ndarray
+    contenders: np.ndarray
 
 
 def identify(selection: Selection) -> Identification:
@@ -40,6 +44,7 @@ def identify(selection: Selection) -> Identification:
     examiner = _Examiner(selection)
     predictor = examiner.best_predictor()
     examiner.rivals()
+    larger, conflicting = (examiner.larger(), examiner.conflicting()) if _stands(chosen) else ([], [])
     verdicts = sorted(examiner.seen.values(), key=lambda own: (own is not chosen, own.cost[0]))
     verdicts = [own for own in verdicts if own is chosen or (len(own.columns) and (own.terms[0] > 0).all())]
     tests = [invariance_test(own.fit, own.noise) for own in verdicts]
@@ -54,9 +59,15 @@ def identify(selection: Selection) -> Identification:
             "chosen": [own is chosen for own in verdicts],
         }
     )
-    outputs = task.design.layout.outputs
-    params = [task.design.basis.to_params(own.fit.coefficients.reshape(outputs, -1), own.columns) for own in verdicts]
-    return Identification(*_situation(sets, tests[0].reason, not _stands(predictor)), sets, np.array(params))
+    status, message = situation(
+        sets, tests[0].reason, not _stands(predictor), [task.names(own.columns) for own in conflicting]
+    )
+    notes = (message, *(cautions(chosen, larger) if status != "none" else ()))
+    contenders = np.reshape(
+        [own.in_units() for own in (*larger, *conflicting)],
+        (-1, 2, task.design.basis.outputs * len(task.design.layout.names)),
+    )
+    return Identification(status, notes, sets, np.array([own.in_units()[0] for own in verdicts]), contenders)
 
 
 def risk(verdict: Verdict) -> float:
@@ -137,7 +148,34 @@ class _Examiner:
                     break
                 self._examine(candidates.support(row))
 
+    def larger(self) -> list[Verdict]:
+        """The fit with one more term, which was too weak or too doubtful to keep, and is not rejected either."""
+        support = self._selection.support
+        gains = additions(self._selection.screen, support)
+        terms = [term for term in np.argsort(-gains).tolist() if 1 < gains[term] < 1 / LEVEL][:_MOST_CONTENDERS]
+        return [verdict for term in terms if _stands(verdict := self._examine((*support, term)))]
+
+    def conflicting(self) -> list[Verdict]:
+        """Rivals that pass comfortably, and cannot be right if the fit is: together they are rejected."""
+        chosen = self._selection.verdict
+        own = set(chosen.support)
+        rivals = [
+            rival
+            for rival in self.seen.values()
+            if not (own <= set(rival.support) or own >= set(rival.support))
+            and rival.pvalue[0] > 0.05
+            and (rival.terms[0] > 0).all()
+            and _stands(rival)
+        ]
+        rivals.sort(key=lambda rival: rival.cost[0])
+        unions = [self._examine((*own, *rival.support)) for rival in rivals[:_MOST_CONTENDERS]]
+        # A union in which every term earns its price predicts better than the fit, and so lost for not being invariant.
+        return [
+            rival for rival, both in zip(rivals, unions, strict=False) if not _stands(both) or (both.terms[0] > 0).all()
+        ]
+
     def _examine(self, support: Support) -> Verdict:
+        support = self._selection.bench.task.closed(support)
         if support not in self.seen:
             verdict, selection = self._selection.bench(support), self._selection
             self._budget -= verdict.task.design.nobs * (len(verdict.columns) + 4)
@@ -147,40 +185,3 @@ class _Examiner:
                 )
             self.seen[support] = verdict
         return self.seen[support]
-
-
-def _situation(sets: pd.DataFrame, untestable: str, predictor_rejected: bool) -> tuple[str, str]:
-    standing, pvalue = sets["causes"][sets["invariant"]].tolist(), sets["pvalue"][0]
-    if untestable:
-        return "alike", (
-            f"Invariance cannot be tested, because {untestable}. The kept columns predict the outcome, but may not "
-            "cause it. Merge small environments, use clusters within environments, or use fewer columns."
-        )
-    if not sets["invariant"][0]:
-        lead = "No invariant set: every set examined is rejected" if not standing else (
-            "No invariant set predicts well: the chosen set is rejected, and only much weaker ones are not"
-        )  # fmt: skip
-        return "none", (
-            f"{lead} (p = {pvalue:.2g} for the chosen one). The fit is the best trade-off between risk and invariance, "
-            "and its columns need not be causes. The environments may act on the outcome itself, a cause may be "
-            "missing, or the model may be only approximate."
-        )
-    if standing == [()] and predictor_rejected:
-        return "unique", (
-            "One solution: no column is a cause, because every set that predicts the outcome is rejected. The same "
-            "happens if the environments act on the outcome itself; see results.examined_sets."
-        )
-    if len(standing) == 1:
-        return "unique", "One solution: no other set of columns that predicts the outcome is invariant."
-    open_to_doubt = listed([name for name in standing[0] if not all(name in own for own in standing)])
-    if not predictor_rejected:
-        return "alike", (
-            "The environments are too alike to tell causes from spurious columns: they reject nothing that pooled "
-            f"regression would keep, and other sets are invariant too. {open_to_doubt or 'The kept columns'} may not "
-            "be causes. Add an environment that disturbs them; see results.invariant_sets."
-        )
-    unconfirmed = f" Some of them leave out {open_to_doubt}." if open_to_doubt else ""
-    return "several", (
-        f"Several sets are invariant (results.invariant_sets), and the fit is the one that predicts best.{unconfirmed} "
-        "The choice is right if every non-cause that helps to predict is disturbed in some environment."
-    )

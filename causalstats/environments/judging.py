@@ -72,7 +72,15 @@ class Verdict:
         places = [np.searchsorted(self.columns, self.task.groups[term]) for term in self.support]
         places = [self.task.across_outputs(own, len(self.columns)) for own in places]
         gains, pvalues = term_tests(self.fit, self.noise, places, self.task.design.moments.weight)
-        return gains - self.prices, pvalues
+        needed = np.isin(self.support, list(self.task.needed(self.support)))
+        return np.where(needed, np.inf, gains - self.prices), np.where(needed, 1.0, pvalues)
+
+    def in_units(self) -> np.ndarray:
+        """(2, coefficients): the first replicate's estimates and robust errors, with 0 for the columns left out."""
+        basis, inverse = self.task.design.basis, np.linalg.inv(self.fit.hessians[0].sum(axis=0))
+        variances = basis.to_covariance(inverse @ self.noise.total @ inverse, self.columns).diagonal()
+        params = basis.to_params(self.fit.coefficients[0].reshape(basis.outputs, -1), self.columns)
+        return np.array([params, np.sqrt(np.abs(np.nan_to_num(variances)))])
 
     def score(self, strict: bool) -> np.ndarray:
         """Lower is better."""
@@ -92,21 +100,23 @@ Judge = Callable[[Support, np.ndarray], Verdict]
 
 
 def decide(
-    judge: Judge, candidates: Candidates, first: list[Support], replicates: int, most: int
+    task: Task, judge: Judge, candidates: Candidates, first: list[Support], replicates: int, most: int
 ) -> tuple[list[Support], np.ndarray]:
     """Each replicate's best set, and whether it had an invariant one to choose from.
 
     The verdicts go to the sets in ``first``, and to the ``most`` that the rough scores favour.
     """
-    chosen, passed = _best(judge, shortlists(candidates, first, replicates, most, strict=True), strict=True)
+    chosen, passed = _best(task, judge, _shortlists(candidates, first, replicates, most, strict=True), strict=True)
     if not passed.all():
-        queues = shortlists(candidates, first, replicates, most, strict=False)
-        others, _ = _best(judge, [[] if done else queue for done, queue in zip(passed, queues, strict=True)], False)
+        queues = _shortlists(candidates, first, replicates, most, strict=False)
+        others, _ = _best(
+            task, judge, [[] if done else queue for done, queue in zip(passed, queues, strict=True)], False
+        )
         chosen = [own if done else other for done, own, other in zip(passed, chosen, others, strict=True)]
     return chosen, passed
 
 
-def shortlists(
+def _shortlists(
     candidates: Candidates, first: list[Support], replicates: int, most: int, strict: bool
 ) -> list[list[Support]]:
     """For each replicate, the sets worth a verdict, best first."""
@@ -150,7 +160,7 @@ def rough_pvalues(candidates: Candidates) -> np.ndarray:
     return np.where(candidates.df > 0, special.ndtr(-np.minimum(deviate, deviate / 1.3)), 1.0)
 
 
-def _best(judge: Judge, queues: list[list[Support]], strict: bool) -> tuple[list[Support], np.ndarray]:
+def _best(task: Task, judge: Judge, queues: list[list[Support]], strict: bool) -> tuple[list[Support], np.ndarray]:
     """Work through every replicate's queue at once. A set with a term that fails is tried again without it."""
     chosen: list[Support] = [()] * len(queues)
     scores, passed = np.full(len(queues), np.inf), np.full(len(queues), not strict)
@@ -158,7 +168,7 @@ def _best(judge: Judge, queues: list[list[Support]], strict: bool) -> tuple[list
     while any(queues):
         waiting = defaultdict(list)
         for replicate, queue in enumerate(queues):
-            if queue and (support := queue.pop(0)) not in seen[replicate]:
+            if queue and (support := task.closed(queue.pop(0))) not in seen[replicate]:
                 seen[replicate].add(support)
                 waiting[support].append(replicate)
         for support, numbers in waiting.items():

@@ -46,6 +46,12 @@ def search_near(screen: Screen, starts: Sequence[Support]) -> Candidates:
     return Candidates.join([own.take(own.cost <= own.cost[-1]) for own in around])
 
 
+def additions(screen: Screen, support: Support) -> np.ndarray:
+    """For each term, what it would take off the deviance if it joined the set; 0 for the set's own."""
+    around = _Walk(screen.coarse(2**16)).neighbours(support)
+    return np.where(around.members[-1], 0.0, around.cost[-1] - around.cost[:-1] + screen.task.prices)
+
+
 def _by_inner_products(screen: Screen) -> np.ndarray:
     """The terms by their t statistics, when the residual's products with the columns must agree in all environments."""
     means = screen.grams[0] / np.maximum(screen.weights * screen.sizes, 1e-300)[:, None, None]

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from causalstats.data import Basis, Design, Rows
-from causalstats.environments.coco import overdispersed
+from causalstats.environments.coco import overdispersion
 from causalstats.environments.risks import Risks
 from causalstats.environments.selection import Bench, select
 from causalstats.environments.task import Estimate, Task
@@ -66,12 +66,12 @@ PENALTIES = {"IRM": Penalty(on_risks=False), "VREx": Penalty(on_risks=True), "RV
 
 def erm(task: Task) -> Estimate:
     """Least squares or maximum likelihood on the pooled rows."""
-    poisson = task.design.layout.family == "poisson" and task.cov_type == "nonrobust"
-    fit = regress(task.design, task.cov_type, dispersed=poisson)
-    covariance, notes = fit.covariance / (fit.scale if poisson else 1.0), []
-    if poisson and overdispersed(fit.scale, fit.df_resid):
+    fit, notes = regress(task.design, task.cov_type), []
+    if task.cov_type == "nonrobust" and (
+        dispersion := overdispersion(task.design, np.arange(task.width), fit.coefficients)
+    ):
         notes.append(
-            f"The counts vary {fit.scale:.3g} times as much as Poisson counts, so these errors are too small; "
+            f"The counts vary {dispersion:.3g} times as much as Poisson counts, so these errors are too small; "
             "use cov_type='HC1'."
         )
     guarantee = (
@@ -80,7 +80,7 @@ def erm(task: Task) -> Estimate:
     )
     refined = in_units(task.design, fit, task.cov_type) if task.gaussian else None
     return Estimate(
-        np.arange(task.width), fit.coefficients, covariance, fit.df, guarantee, tuple(notes), refined=refined
+        np.arange(task.width), fit.coefficients, fit.covariance, fit.df, guarantee, tuple(notes), refined=refined
     )
 
 

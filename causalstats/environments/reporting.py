@@ -34,10 +34,11 @@ def report(name: str, estimator: partial[Estimate], task: Task) -> tuple[Environ
     extra: dict[str, Any] = {}
     if isinstance(detail, Selection):
         found = identify(detail)
-        notes, kind = [found.message], CoCoResults
-        doubt = found.message if found.status in ("alike", "none") else ""
+        notes, kind = list(found.notes), CoCoResults
+        doubt = found.notes[0] if found.status in ("alike", "none") else ""
         inflation = max(verdict.noise.inflation(verdict.fit), 1.0)
         extra = {"identification": found.status, "examined_sets": found.sets, "set_params": found.params}
+        extra |= {"contenders": found.contenders}
         extra |= {"identified": rank_check(task, inflation), "limits": _limits(detail, estimate, inflation)}
     elif isinstance(detail, Accepted):
         kind, extra = ICPResults, {"invariant_sets": detail.sets, "bounds": detail.bounds}

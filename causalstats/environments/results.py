@@ -121,6 +121,7 @@ class CoCoResults(EnvironmentResults):
     set_params: np.ndarray
     identified: dict[str, bool]
     limits: np.ndarray
+    contenders: np.ndarray
 
     @property
     def invariant_sets(self) -> pd.DataFrame:
@@ -178,7 +179,8 @@ class CoCoResults(EnvironmentResults):
         return self.examined_sets["invariant"].to_numpy()
 
     def _facts(self) -> list[tuple[str, Any]]:
-        return [*super()._facts(), ("Identification", _SITUATIONS[self.identification])]
+        situation = "untestable" if self.invariance_test.reason else _SITUATIONS[self.identification]
+        return [*super()._facts(), ("Identification", situation)]
 
     def _tables(self, alpha: float) -> list[Table]:
         sets = self.invariant_sets
@@ -212,8 +214,15 @@ class CoCoResults(EnvironmentResults):
     def _report_plots(self) -> dict[str, Any]:
         return {**super()._report_plots(), "The sets that were examined": self.plot_sets}
 
-    def _unnoticed(self, alpha: float) -> np.ndarray:
-        return self.limits[0] * (self.limits[1] + critical_value(alpha, np.inf))
+    def _near_misses(self, alpha: float) -> np.ndarray:
+        missed = self.limits[0] * (self.limits[1] + critical_value(alpha, np.inf))
+        params, margins = self.contenders[:, 0], critical_value(alpha, self.df) * self.contenders[:, 1]
+        # A contender that leaves out what the fit leaves out says nothing more.
+        params = np.where((margins == 0) & (self.coefficients == 0), np.nan, params)
+        own = np.where(missed > 0, missed, np.nan)
+        return np.column_stack(
+            [np.fmin.reduce([-own, *(params - margins)]), np.fmax.reduce([own, *(params + margins)])]
+        )
 
 
 @stored
@@ -228,6 +237,10 @@ class ICPResults(EnvironmentResults):
 
     invariant_sets: pd.DataFrame
     bounds: np.ndarray
+
+    @property
+    def _tests_by_ratio(self) -> bool:
+        return False
 
     def _span(self, contrasts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each contrast's centre and half-range over the accepted sets, and a bound on its standard error."""

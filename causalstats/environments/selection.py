@@ -112,5 +112,5 @@ def select(bench: Bench, exhaustive: bool) -> Selection:
 def _round(bench: Bench, screen: Screen, exhaustive: bool, first: list[Support]) -> Selection:
     terms = len(bench.task.terms)
     candidates = screen.coarse(2**terms).every_subset(np.arange(terms)) if exhaustive else local_search(screen)
-    (support,), (passed,) = decide(bench, candidates, first, 1, _SHORTLIST[bench.task.gaussian])
+    (support,), (passed,) = decide(bench.task, bench, candidates, first, 1, _SHORTLIST[bench.task.gaussian])
     return Selection(bench, support, bool(passed), exhaustive, screen, candidates)

@@ -28,9 +28,12 @@ class Subsets:
         bench = Bench(task)
         kept = np.isin(task.everything, select(bench, exhaustive=False).support)
         ranked = np.lexsort((-bench(task.everything).terms[0][0], ~kept))[: min(most, _PRESELECTED)].tolist()
-        while len(task.columns(tuple(ranked))) ** 2 << len(ranked) > _MOST_CELLS:
+        while (
+            len(window := task.closed(tuple(ranked))) > most
+            or len(task.columns(window)) ** 2 << len(window) > _MOST_CELLS
+        ):
             ranked.pop()
-        return cls(task, tuple(sorted(ranked)))
+        return cls(task, window)
 
     def __len__(self) -> int:
         return 1 << len(self.window)
@@ -55,6 +58,15 @@ class Subsets:
     @cached_property
     def columns(self) -> np.ndarray:
         return self.task.columns(self.window)
+
+    @cached_property
+    def numbers(self) -> np.ndarray:
+        """The subsets that have the main effects of their interactions."""
+        numbers = np.arange(len(self))
+        for bit, term in enumerate(self.window):
+            if needed := sum(1 << self.window.index(other) for other in self.task.needs.get(term, ())):
+                numbers = numbers[(numbers >> bit & 1 == 0) | (numbers & needed == needed)]
+        return numbers
 
     def support(self, number: int) -> Support:
         return tuple(term for bit, term in enumerate(self.window) if number >> bit & 1)

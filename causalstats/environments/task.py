@@ -37,8 +37,12 @@ class Task:
 
     @cached_property
     def forced(self) -> np.ndarray:
-        """The intercept and the exogenous columns."""
+        """The intercept, the exogenous columns, and the main effects of any exogenous interaction."""
+        terms = self.design.layout.terms
         known = {*self.exogenous, self.design.layout.intercept}
+        for name, lower in self._lower_terms.items():
+            if known.intersection(terms.get(name, ())):
+                known.update(column for other in lower for column in terms.get(other, ()))
         return np.flatnonzero([column in known for column in self.design.basis.kept.tolist()])
 
     @cached_property
@@ -62,6 +66,24 @@ class Task:
         """What each free term must take off the deviance to be worth keeping: the extended BIC."""
         sizes = np.array([len(own) for own in self.groups]) * self.design.layout.outputs
         return sizes * np.log(self.design.nobs) + 2 * np.log(max(len(sizes), 1))
+
+    @cached_property
+    def needs(self) -> dict[int, set[int]]:
+        """The free terms that a product or power brings with it. Without them, a column's origin would matter."""
+        numbers = {name: number for number, name in enumerate(self.terms)}
+        lower = {numbers[name]: own for name, own in self._lower_terms.items() if name in numbers}
+        return {number: {numbers[name] for name in own if name in numbers} for number, own in lower.items()}
+
+    @cached_property
+    def _lower_terms(self) -> dict[str, list[str]]:
+        return self.design.layout.lower_terms()
+
+    def needed(self, support: Support) -> set[int]:
+        return {other for term in support for other in self.needs.get(term, ())}
+
+    def closed(self, support: Support) -> Support:
+        """A set with the terms that it needs."""
+        return tuple(sorted({*support, *self.needed(support)}))
 
     def columns(self, support: Support) -> np.ndarray:
         """The forced columns and those of some free terms, in order."""

@@ -109,6 +109,11 @@ def in_units(
     return params + spread @ step, covariance
 
 
+def overdispersed(scale: float, df: float) -> bool:
+    """Whether Pearson's estimate of the dispersion of counts is above 1 by more than chance."""
+    return bool(scale > 1 + 3 * np.sqrt(2 / df))
+
+
 def sandwich(design: Design, point: Point, cov_type: str, transforms: np.ndarray) -> tuple[np.ndarray, float]:
     """The robust covariance, and its df, of an estimate whose error is a sum of the samples' transformed scores.
 

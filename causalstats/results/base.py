@@ -164,6 +164,8 @@ class Results(Record):
         letter = "t" if self.use_t else "z"
         rows = [[*row[:3], f"{row[3]:.3f}", pvalue_cell(row[4]), *row[5:]] for row in self.tidy(alpha).to_numpy()]
         headers = ["", "coef", "std err", letter, f"P>|{letter}|", *interval_headers(alpha)]
+        if not self._tests_by_ratio:
+            rows, headers = [row[:3] + row[4:] for row in rows], [*headers[:3], "p-value", *headers[5:]]
         tables = [Table.of_facts(self._facts(), f"{self.estimator} Results"), Table(rows, headers)]
         return Summary([*tables, *self._tables(alpha)], [*self.notes, self.guarantee, *self._data_notes()])
 
@@ -172,6 +174,11 @@ class Results(Record):
         return plots.estimates({self.estimator: self.tidy(alpha)}, plots.shown(self.layout, terms), ax)
 
     # What an estimator overrides.
+
+    @property
+    def _tests_by_ratio(self) -> bool:
+        """Whether p-values come from the coefficient over its standard error. If not, the summary omits that ratio."""
+        return True
 
     def _interval(self, contrasts: np.ndarray, alpha: float) -> np.ndarray:
         """Limits (m, 2) for the contrasts (m, coefficients)."""
@@ -198,9 +205,9 @@ class Results(Record):
         """The estimator's own plots for the bootstrap report: by caption, a function that draws on ``ax=``."""
         return {}
 
-    def _unnoticed(self, alpha: float) -> np.ndarray:
-        """For each coefficient that selection set to 0, the largest effect that it could have missed; else 0."""
-        return np.zeros(len(self.coefficients))
+    def _near_misses(self, alpha: float) -> np.ndarray:
+        """(coefficients, 2): values that a selection could have passed over, for a bootstrap to cover; or NaN."""
+        return np.full((len(self.coefficients), 2), np.nan)
 
     # Helpers.
 

@@ -219,10 +219,10 @@ class BootstrapResults(Record):
         if function is not None:
             return limits
         # Draws that are all 0 say that a column is never kept, not that its effect is exactly 0.
-        missed = self.results._unnoticed(alpha)
-        widened = intervals.holding(intervals.holding(limits, -missed), missed)
-        limits = np.where((missed != 0)[:, None], widened, limits)
-        return np.where(((missed == 0) & (self._selected == 0) & (estimate == 0))[:, None], np.nan, limits)
+        near, never = self.results._near_misses(alpha), (self._selected == 0) & (estimate == 0)
+        near = near if method == "default" else np.where((estimate == 0)[:, None], near, np.nan)
+        limits = np.where(never[:, None], np.nan, limits)
+        return np.column_stack([np.fmin(limits[:, 0], near[:, 0]), np.fmax(limits[:, 1], near[:, 1])])
 
     def _transform(self, function: Callable[[Any], Any]) -> Transform:
         def transform(draws: np.ndarray) -> np.ndarray:
@@ -248,10 +248,10 @@ class BootstrapResults(Record):
         notes.append(
             "MC error is the standard error, over seeds, of the less precise limit; more replicates reduce it."
         )
-        if self.results._unnoticed(0.05).any():
+        if np.isfinite(self.results._near_misses(0.05)).any():
             notes.append(
                 "The interval of an excluded column is widened to the largest effect that the selection could have "
-                "missed, were the column a cause."
+                "missed, were the column a cause. Default intervals also span those of the sets that nearly won."
             )
         if self.failures:
             causes = ", ".join(f"{count} with {name}" for name, count in self.failures.items())

@@ -169,3 +169,18 @@ def test_light_tunnel(data_folder):
     more = data[data["environment"].isin([*sensors, *(f"{name}_strong" for name in colours)])]
     with pytest.warns(cs.IdentificationWarning, match="No invariant set"):
         assert cs.CoCo.from_formula(formula, more, "environment").fit().causes == colours
+
+
+@pytest.mark.filterwarnings("ignore::causalstats.IdentificationWarning")
+@pytest.mark.parametrize("estimator", [cs.CoCo, cs.ICP])
+@pytest.mark.parametrize("terms", ["t * age", "t + age + I(t * age)", "t + age + I(age**2)"])
+def test_a_product_keeps_its_lower_terms_so_the_origin_does_not_matter(estimator, terms):
+    rng, env = np.random.default_rng(0), np.repeat([0, 1, 2], 600)
+    data = pd.DataFrame({"env": env, "t": rng.binomial(1, 0.2 + 0.3 * env), "age": rng.normal(50 + 6 * env, 10)})
+    data["y"] = data["age"] ** 2 / 200 if "**" in terms else data["t"] * data["age"] / 10
+    data["y"] += rng.normal(size=1800)
+    frames = [data.assign(age=data["age"] - origin) for origin in (0, 50)]
+    fits = [estimator.from_formula(f"y ~ {terms}", frame, "env").fit() for frame in frames]
+    assert fits[0].causes == fits[1].causes
+    assert "age" in fits[0].causes
+    assert_allclose(fits[0].predict(frames[0]), fits[1].predict(frames[1]), atol=1e-8)

@@ -114,3 +114,26 @@ def test_a_subset_that_passes_only_by_its_noise_does_not_displace_the_causes():
     with pytest.warns(cs.IdentificationWarning, match="only much weaker"):
         results = cs.CoCo(x @ [5, 5] + 0.1 * env + rng.normal(size=10_000), sm.add_constant(x), env).fit()
     assert results.causes == ["x1", "x2"]
+
+
+def test_a_weak_confounder_is_pointed_out_and_the_bootstrap_allows_for_it():
+    rng, env = np.random.default_rng(5), np.repeat([0, 1, 2], 200)
+    a = rng.normal(size=600)
+    t = 0.8 * a + 0.6 * rng.normal(size=600) + 0.5 * env
+    exog = pd.DataFrame({"const": 1.0, "t": t, "a": a})
+    results = cs.CoCo(0.5 * t + 0.25 * a + rng.normal(size=600), exog, env).fit()
+    assert results.causes == ["t"]
+    assert results.conf_int().loc["t", 0] > 0.5 > results.bootstrap(200).conf_int().loc["t", 0]
+    assert any("'a' fell short" in note for note in results.notes)
+
+
+def test_two_invariant_sets_that_contradict_each_other():
+    rng, env = np.random.default_rng(0), np.repeat([0, 1], 2000)
+    x = rng.normal(size=4000)
+    y = x + rng.normal(size=4000)
+    # Either slope gives the same regression of y on z alone.
+    exog = pd.DataFrame({"x": x, "z": y * np.where(env, 2.0, 0.25) + rng.normal(size=4000)})
+    with pytest.warns(cs.IdentificationWarning, match="decide between"):
+        results = cs.CoCo(y, exog, env).fit()
+    low, high = results.bootstrap(100).conf_int().loc["x"]
+    assert low <= 0 < 1 < high
