@@ -21,6 +21,7 @@ from causalstats.fusion.priors import KINDS
 from causalstats.fusion.replicates import FusionRefit, trusting
 from causalstats.fusion.results import GIVEN, FusionResults, covariance_df
 from causalstats.fusion.weights import Setting, Weight, weigh
+from causalstats.inference.regression import overdispersed
 from causalstats.results import Results
 
 Interval = tuple[str, np.ndarray | None]
@@ -34,11 +35,16 @@ _ALONE = (
 
 def from_design(design: Design, cov_type: str, options: Options, interval: Interval) -> FusionResults:
     sources, setting, weight = fit_design(design, cov_type, options)
+    counts = cov_type == "nonrobust" and design.layout.family == "poisson"
+    if counts and any(map(overdispersed, sources.dispersions, (fit.df_resid for fit in sources.fits))):
+        robust = from_design(design, "HC1", options, interval)
+        note = f"The counts vary {max(sources.dispersions):.1f} times as much as Poisson counts, so the fit uses HC1."
+        return replace(robust, notes=(*robust.notes, note))
     alone = []
     for number, fit in enumerate(sources.fits):
         params, covariance = sources.in_units(design, number, cov_type)
         alone.append(_alone(design.layout, design.samples, number, params, covariance, cov_type, fit.df, fit.df_resid))
-    remarks = [*design.notes(), *sources.notes(design, cov_type)]
+    remarks = [*design.notes(), *sources.notes(design)]
     results = _combined(setting, weight, design.samples, alone, interval, remarks)
     return replace(results, refit=FusionRefit(design, options, cov_type, sources))
 

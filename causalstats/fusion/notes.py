@@ -39,7 +39,8 @@ def guarantee(method: str, interval: str) -> str:
         return "This is the experiment's own fit. Its intervals hold whatever the confounding in the other sample."
     if method == "adaptive":
         errors = (
-            "std err is the posterior one: the root of the expected squared error, bias included, under the priors."
+            "std err is the posterior one: the root of the expected squared error, bias included, on average over "
+            "the priors. At a moderate bias the true error is larger, and the extra rows fewer, so do not reuse it."
         )
     else:
         errors = (

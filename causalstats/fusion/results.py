@@ -149,10 +149,9 @@ class FusionResults(Results):
         row = self._identity[[self.layout.names.index(names[0])]]
         if not (row @ self.basis_matrix).any():
             raise IdentificationError(f"{names[0]!r} was omitted because of collinearity, so it has no estimate.")
-        gain = (row @ self.basis_matrix @ self.contrast.face_value[0])[0]
-        margin = critical_value(alpha, self.df) * np.sqrt(gain @ self.plain_contrast.variance[0] @ gain)
-        gap = (float(gain @ self.contrast.difference[0]), float(margin))
-        return Sensitivity.of(names[0], lambda bounds: self._bounded(row, bounds), gap, max_bias, alpha)
+        return Sensitivity.of(
+            names[0], lambda bounds: self._bounded(row, bounds), self._gap(row, alpha), max_bias, alpha
+        )
 
     def predict(self, exog: Any = None, context: Mapping[str, Any] | None = None) -> Any:
         """The mean response under intervention for new rows, or for the rows of both sources, the experiment's first.
@@ -188,6 +187,10 @@ class FusionResults(Results):
         return plots.penalty_path(self.cv_path, self.penalty, ax)
 
     # Inference.
+
+    @property
+    def _tests_by_ratio(self) -> bool:
+        return self._plain() is self
 
     def _interval(self, contrasts: np.ndarray, alpha: float) -> np.ndarray:
         if (plain := self._plain()) is not None:
@@ -237,6 +240,12 @@ class FusionResults(Results):
             self.plain_contrast, contrasts @ self.basis_matrix, estimate, error, min(df, self.observational.df), bounds
         )
 
+    def _gap(self, row: np.ndarray, alpha: float) -> tuple[float, float]:
+        """The estimated bias in one contrast, were the observational sample taken at face value, and its margin."""
+        gain = (row @ self.basis_matrix @ self.contrast.face_value[0])[0]
+        margin = critical_value(alpha, self.df) * np.sqrt(gain @ self.plain_contrast.variance[0] @ gain)
+        return float(gain @ self.contrast.difference[0]), float(margin)
+
     def _own(self, contrasts: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
         experiment = self.interventional
         return (contrasts @ experiment.coefficients)[None], experiment._contrast_errors(contrasts)[None], experiment.df
@@ -265,8 +274,19 @@ class FusionResults(Results):
             [f"{round(share, 2) + 0.0:.0%}" if np.isfinite(share) else "nan" for share in borrowing["share"]],
             [f"{rows:.0f}" for rows in borrowing["extra_rows"]],
         ]
-        headers = ["", "experiment", *interval_headers(alpha), "observed", "borrowed", "extra rows"]
+        headers = ["", "experiment", *interval_headers(alpha), "observational", "borrowed", "extra rows"]
         return [Table(list(zip(*columns, strict=True)), headers, "Each source alone, and what was borrowed")]
+
+    def _data_notes(self) -> list[str]:
+        if self.max_bias is None:
+            return super()._data_notes()
+        names = self.layout.names
+        bounded = [at for at in np.flatnonzero(np.isfinite(self.max_bias)).tolist() if self.basis_matrix[at].any()]
+        notes = [f"max_bias: {listed((f'{names[at]} {self.max_bias[at]:g}' for at in bounded), 12)}."]
+        least = {at: max(np.subtract(*np.abs(self._gap(self._identity[[at]], 0.05))), 0.0) for at in bounded}
+        if refuted := [f"{names[at]} at least {least[at]:.3g}" for at in bounded if least[at] > self.max_bias[at]]:
+            notes.append(f"The data reject that bound at the 5% level, so distrust the interval: {listed(refuted)}.")
+        return [*notes, *super()._data_notes()]
 
     def _report_plots(self) -> dict[str, Any]:
         found: dict[str, Any] = {

@@ -15,7 +15,6 @@ from causalstats.inference.regression import Regression, in_units, pooled_factor
 EXPERIMENT, OBSERVATIONAL = 0, 1
 _ONLY = np.eye(2)
 _SPANNED = 1e-9
-_OVERDISPERSED = 1.5
 _PROBES = 24
 
 
@@ -69,7 +68,7 @@ class Sources:
         params[np.setdiff1d(basis.kept, self.pair.columns)] = np.nan
         return params, basis.to_covariance(fit.covariance, self.estimated)
 
-    def notes(self, design: Design, cov_type: str) -> list[str]:
+    def notes(self, design: Design) -> list[str]:
         """What a reader should know about how the sources differ."""
         names, notes = design.layout.names, []
         absent = [at for at in design.absent.get(OBSERVATIONAL, ()) if at in design.basis.kept]
@@ -89,11 +88,6 @@ class Sources:
                 "Rows of the experiment appear in the observational sample too. The samples must be independent, or "
                 "the conflict is understated and intervals can be too short. Remove those rows from one sample, or use "
                 "from_estimates with cross_covariance."
-            )
-        if design.layout.family == "poisson" and cov_type == "nonrobust" and max(self.dispersions) > _OVERDISPERSED:
-            notes.append(
-                f"The counts vary {max(self.dispersions):.1f} times as much as Poisson counts, so the intervals are "
-                "too short and the conflict is overstated. Use cov_type='HC1'."
             )
         return notes
 

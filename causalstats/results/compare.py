@@ -1,5 +1,6 @@
 """Several results side by side."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +10,8 @@ import pandas as pd
 from causalstats.exceptions import OptionError, probability
 from causalstats.results import plots
 from causalstats.results.summary import Summary, Table, cell
+
+_BASIS_COLUMN = re.compile(r"\b((?:bs|cr|cc)\([^\[\]]*\))\[(\d+)\]")
 
 
 def compare(results: Mapping[Any, Any], alpha: float = 0.05) -> "Comparison":
@@ -40,7 +43,7 @@ class Comparison(Summary):
     """Each estimate above its standard error and its interval."""
 
     def __init__(self, results: Mapping[Any, Any], alpha: float) -> None:
-        self._tidy = {str(name): _tidy(name, fit, alpha) for name, fit in results.items()}
+        self._tidy = {str(name): _respelt(_tidy(name, fit, alpha)) for name, fit in results.items()}
         self._terms = list(dict.fromkeys(term for frame in self._tidy.values() for term in frame["term"]))
         columns = [{row.term: _cells(row) for row in frame.itertuples()} for frame in self._tidy.values()]
         rows = [
@@ -79,6 +82,14 @@ def _tidy(name: Any, fit: Any, alpha: float) -> pd.DataFrame:
     return pd.DataFrame(
         {"term": terms, "estimate": estimate, "std_error": error, "conf_low": limits[:, 0], "conf_high": limits[:, 1]}
     )
+
+
+def _respelt(tidy: pd.DataFrame) -> pd.DataFrame:
+    """patsy's names as ours are spelt: it keeps double quotes, and numbers a spline's columns from 0."""
+    terms = [str(term) for term in tidy["term"]]
+    from_zero = {found[1] for term in terms for found in _BASIS_COLUMN.finditer(term) if found[2] == "0"}
+    terms = [_BASIS_COLUMN.sub(lambda own: f"{own[1]}[{int(own[2]) + (own[1] in from_zero)}]", term) for term in terms]
+    return tidy.assign(term=[re.sub(r'(?<=[(= ])"([^"\']*)"(?=[,)])', r"'\1'", term) for term in terms])
 
 
 def _cells(row: Any) -> tuple[str, str, str]:

@@ -174,10 +174,20 @@ def test_bad_data_are_named(frames):
         MatrixWeighted.from_formula("event ~ treat", frames[0], separated, family="binomial").fit()
 
 
-def test_overdispersed_counts_are_pointed_out(frames):
+def test_overdispersed_counts_get_robust_errors(frames):
     scaled = [frame.assign(count=5 * frame["count"]) for frame in frames]
     model = MatrixWeighted.from_formula("count ~ treat + dose", *scaled, family="poisson")
-    assert ["HC1" in " ".join(model.fit(cov_type=own).notes) for own in ("nonrobust", "HC1")] == [True, False]
+    results = model.fit()
+    assert (results.cov_type, "uses HC1" in results.notes[-1]) == ("HC1", True)
+    assert results.conf_int().equals(model.fit(cov_type="HC1").conf_int())
+
+
+def test_the_summary_says_when_the_data_reject_a_stated_bound():
+    model = MatrixWeighted.from_estimates((0.5, 0.1**2), (1.5, 0.01**2))
+    tight, wide = (str(model.fit(interval="bounded", max_bias=bound).summary()) for bound in (0.1, 2.0))
+    assert "at least 0.803" in " ".join(tight.split())
+    assert "reject that bound" not in wide
+    assert "P>|" not in wide
 
 
 def test_plots_show_the_results(frames):

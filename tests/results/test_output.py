@@ -82,6 +82,14 @@ def test_compare_takes_statsmodels_with_other_terms():
     assert tidy["conf_low"].tolist()[2:] == reference.conf_int(0.1)[0].tolist()
 
 
+def test_compare_aligns_splines_and_contrasts_with_statsmodels():
+    data = cs.simulate.five_cases(5, rows=200).data.assign(kind=list("ab") * 200)
+    formula = 'y ~ C(kind, Treatment("b")) + bs(x1, df=3)'
+    fits = {"ours": cs.ERM.from_formula(formula, data, "env").fit(), "OLS": sm.OLS.from_formula(formula, data).fit()}
+    table = cs.compare(fits).tidy().pivot_table("estimate", "term", "model")
+    assert table["ours"].tolist() == pytest.approx(table["OLS"].tolist())
+
+
 def test_plots_draw_on_the_given_axes(model, results):
     plots = [results.plot, results.plot_environments, results.plot_sets, results.bootstrap(20).plot]
     for draw in (*plots, cs.compare({"CoCo": results}).plot, lambda ax: model.plot_path([0, 1], ax=ax)):
