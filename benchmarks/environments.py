@@ -1,6 +1,6 @@
 """Accuracy of CoCo and its rivals: ``python -m benchmarks.environments [part ...]``.
 
-The defaults were developed on seeds below 1,000. Every figure here is from later ones.
+No figure here is from a seed that the defaults were developed on.
 """
 
 import warnings
@@ -27,8 +27,8 @@ PUBLISHED = {
 PUBLISHED_PENALTIES = {cs.IRM: (2, 20, 200), cs.VREx: (100, 1000, 10_000), cs.RVP: (10, 100, 1000)}
 
 
-def seeds(count):
-    return range(FIRST_SEED, FIRST_SEED + count)
+def seeds(count, first=FIRST_SEED):
+    return range(first, first + count)
 
 
 def model(estimator, sim):
@@ -83,18 +83,18 @@ def published_table():
 
 def wider():
     models = {
-        "EILLS, 300 rows each": (lambda seed: cs.simulate.eills(300, seed), 500),
-        "EILLS, 1,000 rows each": (lambda seed: cs.simulate.eills(1000, seed), 500),
+        "EILLS, 300 rows each": (lambda seed: cs.simulate.eills(300, seed), 1000),
+        "EILLS, 1,000 rows each": (lambda seed: cs.simulate.eills(1000, seed), 1000),
         "Random graphs, p = 10": (lambda seed: cs.simulate.random_graph(10, seed=seed), 300),
-        "Random graphs, p = 20": (lambda seed: cs.simulate.random_graph(20, seed=seed), 150),
-        "Random graphs, p = 50": (lambda seed: cs.simulate.random_graph(50, seed=seed), 150),
+        "Random graphs, p = 20": (lambda seed: cs.simulate.random_graph(20, seed=seed), 100),
+        "Random graphs, p = 50": (lambda seed: cs.simulate.random_graph(50, seed=seed), 100),
         "Random graphs, p = 200": (lambda seed: cs.simulate.random_graph(200, seed=seed), 20),
         "NegDRO, p = 100": (lambda seed: cs.simulate.negdro(seed=seed), 20),
     }
     rows = []
     for name, (simulate, count) in models.items():
         found = []
-        for seed in seeds(count):
+        for seed in seeds(count, first=20_000):
             sim = simulate(seed)
             results = model(cs.CoCo, sim).fit()
             fits = results.params, told_the_causes(sim), model(cs.ERM, sim).fit().params

@@ -20,7 +20,7 @@ DOUBT = 20.0
 TRADE_OFF = 20.0
 """When no set is invariant, what a unit of Hansen's statistic costs in deviance."""
 TOLERANCE = 100.0
-"""The most that a unit of Hansen's statistic costs while some set is invariant.
+"""The most that a unit of Hansen's statistic costs a set that extends the best invariant one.
 
 A model that is only nearly right is rejected in a large sample, and a subset of the causes may then pass just because
 its residuals are noisier. If no term is to blame and the violation is this small beside the gain, the better one wins.
@@ -82,12 +82,13 @@ class Verdict:
         params = basis.to_params(self.fit.coefficients[0].reshape(basis.outputs, -1), self.columns)
         return np.array([params, np.sqrt(np.abs(np.nan_to_num(variances)))])
 
-    def score(self, strict: bool) -> np.ndarray:
+    def score(self, strict: bool, tolerant: np.ndarray | bool = True) -> np.ndarray:
         """Lower is better."""
         excess = np.maximum(self.violation - self.noise.df, 0.0)
         if not strict:
             return self.cost + TRADE_OFF * excess
-        return self.cost + np.minimum(_suspicion(self.pvalue), _suspicion(np.array(LEVEL)) + TOLERANCE * excess)
+        most = np.where(tolerant, _suspicion(np.array(LEVEL)) + TOLERANCE * excess, np.inf)
+        return self.cost + np.minimum(_suspicion(self.pvalue), most)
 
     def margins(self, strict: bool) -> np.ndarray:
         """(replicates, terms): a set is eligible only if all are positive. The lowest marks the term to drop."""
@@ -177,7 +178,8 @@ def _best(task: Task, judge: Judge, queues: list[list[Support]], strict: bool) -
             hopeful = (verdict.cost < scores[at]) | ~passed[at]
             if not hopeful.any():
                 continue
-            margins, score = verdict.margins(strict), verdict.score(strict)
+            extends = np.array([set(support).issuperset(chosen[replicate]) for replicate in numbers])
+            margins, score = verdict.margins(strict), verdict.score(strict, extends)
             eligible = (margins > 0).all(axis=1)
             for row in np.flatnonzero(hopeful & ~eligible):
                 weakest = int(margins[row].argmin())

@@ -97,7 +97,7 @@ class MatrixWeighted:
 
         Parameters
         ----------
-        interventional, observational : a statsmodels result, or (params, covariance)
+        interventional, observational : a statsmodels result, or ``(params, covariance)``
             Shapes (k,) and (k, k), then (q,) and (q, q). Named observational coefficients may be a subset.
         cross_covariance : (k, q), optional
             The covariance between the two estimates, if their samples overlap.
