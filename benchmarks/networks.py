@@ -15,6 +15,7 @@ import causalstats as cs
 from benchmarks.common import data_folder, run, table
 
 SEEDS = range(5)
+UNSEEN = range(10, 20)  # For the tasks whose results on SEEDS were in view while the search was designed.
 RIVALS = {"ERM": cs.ERM, "IRM": cs.IRM, "V-REx": cs.VREx}
 DEFAULT = cs.MLP()
 MNIST = {"predictor": cs.MLP((64, 64), "relu"), "dropout": 0.4, "holdout": 0.1}
@@ -33,11 +34,13 @@ def mixture():
 def mixture_shapes():
     rows = []
     for classes, environments in [(2, 2), (2, 5), (3, 3), (5, 2), (5, 10), (10, 3)]:
-        tasks = [cs.simulate.mixture(classes, environments, seed=seed) for seed in SEEDS]
-        fits = [_fit(cs.CoCo, task, "multinomial", seed)[0] for seed, task in zip(SEEDS, tasks, strict=True)]
+        seeds = UNSEEN if classes == 2 else UNSEEN[:5]
+        tasks = [cs.simulate.mixture(classes, environments, seed=seed) for seed in seeds]
+        fits = [_fit(cs.CoCo, task, "multinomial", seed)[0] for seed, task in zip(seeds, tasks, strict=True)]
         gaps = [_accuracy(fit, task) - _bayes(task) for fit, task in zip(fits, tasks, strict=True)]
         exact = sum(fit.inputs == list(task.causes) for fit, task in zip(fits, tasks, strict=True))
-        bayes, erm = _spread([*map(_bayes, tasks)])[0], _row("", cs.ERM, tasks, "multinomial")[1]
+        exact, bayes = f"{exact} of {len(seeds)}", _spread([*map(_bayes, tasks)])[0]
+        erm = _row("", cs.ERM, tasks, "multinomial", seeds)[1]
         rows.append([classes, environments, bayes, f"{np.mean(gaps):+.2f}", f"{min(gaps):+.2f}", exact, erm])
     headers = ["classes", "environments", "Bayes", "CoCo less Bayes", "worst seed", "seeds with just the causes", "ERM"]
     table("Other mixtures: test accuracy, %", headers, rows)
@@ -54,15 +57,19 @@ def mixture_speed():
 def curves():
     rows = []
     for family in ("gaussian", "binomial", "poisson"):
-        tasks = [cs.simulate.curved_effects(family, spurious=3, irrelevant=5, seed=seed) for seed in SEEDS]
+        tasks = [cs.simulate.curved_effects(family, spurious=3, irrelevant=5, seed=seed) for seed in UNSEEN]
         told = [replace(task, exog=task.exog[list(task.causes)]) for task in tasks]
-        cases = [(cs.CoCo, tasks), (cs.ERM, tasks), (cs.ERM, told)]
-        errors = [
-            [_error(_fit(estimator, task, family, seed)[0], task) for seed, task in zip(SEEDS, own, strict=True)]
-            for estimator, own in cases
+        fits = [
+            [_fit(estimator, task, family, seed)[0] for seed, task in zip(UNSEEN, own, strict=True)]
+            for estimator, own in [(cs.CoCo, tasks), (cs.ERM, tasks), (cs.ERM, told)]
         ]
-        rows.append([family, *np.mean(errors, axis=1).tolist()])
-    table("Curved effects: relative squared error", ["", "CoCo", "ERM", "ERM told the causes"], rows)
+        errors = [np.mean([*map(_error, own, tasks)]) for own in fits]
+        # A noise column that stays does little harm.
+        right = [[name for name in fit.inputs if "noise" not in name] == ["x1", "x2", "x3"] for fit in fits[0]]
+        doubted = np.array([any("may do worse" in note for note in fit.notes) for fit in fits[0]])
+        rows.append([family, *errors, sum(right), sum(doubted & right), sum(~(doubted | right))])
+    headers = ["", "CoCo", "ERM", "ERM told the causes", "right set", "right but doubted", "wrong and not doubted"]
+    table("Curved effects: relative squared error, and counts of seeds", headers, rows)
 
 
 def colored_mnist():
@@ -120,9 +127,9 @@ def _fit(estimator, task, family, seed, predictor=DEFAULT, **options):
         return model.fit(seed=seed, progress=False, **options), time.process_time() - start
 
 
-def _row(name, estimator, tasks, family, **options):
+def _row(name, estimator, tasks, family, seeds=SEEDS, **options):
     scores, times = [], []
-    for seed, task in zip(SEEDS, tasks, strict=True):
+    for seed, task in zip(seeds, tasks, strict=True):
         fit, spent = _fit(estimator, task, family, seed, **options)
         scores.append(_accuracy(fit, task))
         times.append(spent)

@@ -9,7 +9,7 @@ from causalstats.inference.hypothesis import TestResult
 from causalstats.networks.invariance import invariance_test
 from causalstats.networks.preparation import Environments
 from causalstats.networks.problem import Problem, pooled
-from causalstats.networks.training import Fit
+from causalstats.networks.training import Fit, weight_decay
 
 LEVEL = 0.01
 """The level at which a candidate fails the invariance test."""
@@ -34,7 +34,9 @@ class Candidate:
     risk : on the held-out rows, or on the training rows if there are none
     gain : the share of a constant's risk that it removes
     violation : the price of failing the invariance test, in log risk
+    decay : the weight decay that it was trained with
     transfer : the factor by which the risk rises in environments that were left out of training, where measured
+    doubt : why a searched set may pass the test only for want of power
     """
 
     stage: str
@@ -47,7 +49,9 @@ class Candidate:
     violation: float
     status: str
     validation: float
+    decay: float
     transfer: float = np.nan
+    doubt: str = ""
 
     @property
     def usable(self) -> bool:
@@ -93,4 +97,4 @@ def assess(
     elif status != "diverged" and gain < least_gain:
         status = "collapsed"
     violation = _PRICE * max(excess - _TOLERATED, 0.0)
-    return Candidate(stage, penalty, used, fit, risk, gain, test, violation, status, validation)
+    return Candidate(stage, penalty, used, fit, risk, gain, test, violation, status, validation, weight_decay(problem))

@@ -20,6 +20,7 @@ from causalstats.networks.preparation import Environments, Scaling, read_validat
 from causalstats.networks.problem import Problem, best_constant, forward
 from causalstats.networks.results import NetworkResults, fingerprint, mean_response
 from causalstats.networks.tuning import Choice, tune
+from causalstats.networks.validation import as_trained
 from causalstats.predictors import MLP, Parameters, Predictor
 from causalstats.solvers.locks import LOCK
 
@@ -46,18 +47,19 @@ def fit_network(
     scaling = Scaling.of(design)
     with tqdm(desc=estimator, unit=" steps", delay=2, leave=False, disable=not options.progress) as bar:
         problem = _problem(design, family, predictor, scaling, exogenous, options, bar)
-        choice = tune(problem, estimator, _term_numbers(layout, scaling), len(layout.classes))
+        choice = tune(as_trained(problem), estimator, _term_numbers(layout, scaling), len(layout.classes))
     chosen = choice.chosen
     params, unit = chosen.fit.params, problem.baseline * scaling.risk_unit
     if not np.array_equal(chosen.used, scaling.used):
         problem = problem.with_inputs(lambda inputs: inputs * chosen.used)
+    trained = as_trained(problem)
     names = np.array(layout.names, dtype=object)[scaling.positions]
     scaling = replace(scaling, used=chosen.used)
     return NetworkResults(
         estimator=estimator,
         layout=layout,
         samples=design.samples,
-        notes=tuple(_notes(choice, estimator, problem)),
+        notes=tuple(_notes(choice, estimator, trained)),
         parameters={name: array.copy() for name, array in params.items()},
         scaling=scaling,
         architecture=predictor if type(predictor) is MLP else type(predictor).__name__,
@@ -66,8 +68,8 @@ def fit_network(
         penalty=chosen.penalty,
         converged=choice.converged,
         reason=choice.reason,
-        candidates=tables.candidates(choice, names, unit, options),
-        history=tables.history(choice, unit),
+        candidates=tables.candidates(choice, names, trained.baseline * scaling.risk_unit, options),
+        history=tables.history(choice, trained.baseline * scaling.risk_unit),
         performance=tables.performance(problem, params, design, unit),
         importance=tables.importance(problem, params, layout, scaling, unit),
         invariance_test=chosen.test,
@@ -163,11 +165,18 @@ def _notes(choice: Choice, estimator: str, problem: Problem) -> list[str]:
         doubts.append("the training and held-out rows together reject invariance")
     if chosen.transfer > _POOR_TRANSFER:
         doubts.append(f"its risk is {chosen.transfer:.1f} times as high in environments left out of training")
+    if chosen.doubt:
+        doubts.append(chosen.doubt)
     if doubts:
         notes.append(f"The predictor may do worse in a new environment: {', and '.join(doubts)}.")
         tuned = estimator != "ERM" and problem.validation is None and not problem.options.weights
-        if tuned and (chosen.violation or chosen.transfer > _POOR_TRANSFER):
+        if tuned and (chosen.violation or chosen.doubt or chosen.transfer > _POOR_TRANSFER):
             warnings.warn(notes[-1], IdentificationWarning, stacklevel=5)
+    if problem.options.criterion == "balanced_accuracy":
+        notes.append(
+            "All classes were given the same weight in training, so the probabilities are those for equally common "
+            "classes. The candidates' risks and the history use those weights."
+        )
     if chosen.test.reason:
         notes.append(f"The invariance test is not available: {chosen.test.reason}.")
     if problem.held_out:

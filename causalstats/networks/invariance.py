@@ -27,6 +27,19 @@ def invariance_test(
         return TestResult.unavailable("there is only one environment")
     instruments = _instruments(outputs, environments) if with_inputs else np.zeros(0, dtype=int)
     moments = [_moments(family, eta, rows, instruments) for eta, rows in zip(outputs, environments, strict=True)]
+    return _test(moments, environments)
+
+
+def equal_errors_test(family: Family, outputs: list[np.ndarray], environments: Environments) -> TestResult:
+    """Test that the means of the residual and of the loss agree across environments. Unequal noise fails it."""
+    moments = [
+        np.column_stack([family.residual(eta, rows.endog), family.loss(eta, rows.endog)]) * rows.weights_at()[:, None]
+        for eta, rows in zip((eta.astype(float) for eta in outputs), environments, strict=True)
+    ]
+    return _test(moments, environments)
+
+
+def _test(moments: list[np.ndarray], environments: Environments) -> TestResult:
     masses = np.array([rows.weights_at().sum() for rows in environments], dtype=float)
     mean = sum(own.sum(axis=0) for own in moments) / masses.sum()
     units = [

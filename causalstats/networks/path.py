@@ -56,7 +56,11 @@ def penalised_path(problem: Problem, penalty: Penalty, erm: Candidate) -> list[C
     options, default = problem.options, ladder(penalty.estimator)
     wanted = [weight for weight in options.weights or default if weight]
     rank = components(problem)
-    warm = bool(rank or batch_size(problem)) if options.warm_start is None else options.warm_start
+    warm = (
+        bool(rank or batch_size(problem) or not problem.stops_early)
+        if options.warm_start is None
+        else options.warm_start
+    )
     own, start, restore = _last_layer(problem, erm, rank) if rank else (problem, erm.fit.params, None)
     # A warm start reaches a heavy weight through the lighter ones.
     weights = [weight for weight in default if warm and wanted and weight < wanted[0]] + wanted
@@ -65,10 +69,7 @@ def penalised_path(problem: Problem, penalty: Penalty, erm: Candidate) -> list[C
     for weight in weights:
         problem.bar.set_postfix_str(f"penalty {weight:g}", refresh=False)
         weighted = replace(penalty, weight=weight)
-        if rank:  # So few parameters cannot overfit.
-            fit = train(own, start, weighted, Patience(wait=20), stop_early=False)
-        else:
-            fit = train(own, start if warm else problem.start, weighted)
+        fit = train(own, start if warm or rank else problem.start, weighted, Patience(wait=20) if rank else None)
         start = fit.params
         if weight in wanted:
             fit = replace(fit, params=restore(fit.params)) if restore else fit
@@ -107,5 +108,6 @@ def _last_layer(
         start=start,
         exogenous=np.zeros(len(kept), dtype=bool),
         options=replace(problem.options, weight_decay=None),
+        stops_early=False,  # So few parameters cannot overfit.
     )
     return linear, start, restore

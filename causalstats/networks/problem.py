@@ -27,6 +27,7 @@ class Problem:
     baseline : its risk there. Risks are divided by it, so that a penalty's weight means the same in every family.
     exogenous : (inputs,) which inputs are known to be exogenous
     bar : the progress bar
+    stops_early : whether a run may return a checkpoint before its last
     """
 
     predictor: Predictor
@@ -40,6 +41,7 @@ class Problem:
     exogenous: np.ndarray
     options: Options
     bar: Any
+    stops_early: bool = True
 
     def with_inputs(self, transform: Callable[[np.ndarray], np.ndarray]) -> "Problem":
         """The same problem after a change to every row's inputs."""

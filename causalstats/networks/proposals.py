@@ -29,39 +29,57 @@ def propose(environments: Environments, classes: int, term_of: np.ndarray, fixed
     proposed = np.where(np.isin(term_of, list(frozenset().union(*found))), term_of, -1)
     if np.count_nonzero(proposed >= 0) <= _MOST_FOR_PRODUCTS < np.count_nonzero(term_of >= 0):
         found += _best_sets(environments, classes, proposed, fixed, curved=True)
-    return list(dict.fromkeys([*reversed(found), *_steady_sets(environments, classes, term_of, fixed)]))
+    # A cause may move far, but seldom changes its slope on the outcome as much as an effect of the outcome does.
+    steady = [_steady_sets(shifts(environments, classes, term_of, levels), fixed) for levels in (True, False)]
+    return list(dict.fromkeys([*reversed(found), *steady[0], *steady[1]]))
 
 
 def shortlist(rows: Rows, classes: int, term_of: np.ndarray, fixed: Terms) -> np.ndarray:
     """``term_of`` with -1 for all but the fixed terms and those whose value or size best tracks the outcome."""
+    return np.where(np.isin(term_of, [*fixed, *strongest(rows, classes, term_of)[:_SHORTLISTED]]), term_of, -1)
+
+
+def strongest(rows: Rows, classes: int, term_of: np.ndarray) -> list[int]:
+    """The terms, from the one whose value or size best tracks the outcome."""
     outcome = rows.endog[:, None] == np.arange(classes) if classes else rows.endog[:, None]
     weights = rows.weights_at()
     centred = (outcome - np.average(outcome, axis=0, weights=weights)) * weights[:, None]
     strength = np.max(
         [np.linalg.norm(centred.T @ x, axis=0) / (x.std(axis=0) + 1e-6) for x in (rows.exog, np.abs(rows.exog))], axis=0
     )
-    strongest = list(dict.fromkeys(term_of[np.argsort(-strength)].tolist()))[:_SHORTLISTED]
-    return np.where(np.isin(term_of, [*fixed, *strongest]), term_of, -1)
+    return [term for term in dict.fromkeys(term_of[np.argsort(-strength)].tolist()) if term >= 0]
 
 
-def _steady_sets(environments: Environments, classes: int, term_of: np.ndarray, fixed: Terms) -> list[Terms]:
-    """The terms whose own regressions on the outcome differ least between environments, cut at the widest gaps.
+def shifts(environments: Environments, classes: int, term_of: np.ndarray, levels: bool = True) -> dict[int, float]:
+    """How far each term's own regression on the outcome differs between environments, but at least what chance gives.
 
-    These sets leave out several spurious terms at once, which may each stand in for the others in a local search.
+    It is the log of the ratio of residual sums of squares, from one regression and from one for each environment.
+    Without ``levels``, only the slopes count.
     """
 
-    def squares(rows: Rows) -> np.ndarray:
+    def squares(groups: list[Environments]) -> np.ndarray:
+        rows = Rows.stack([own for group in groups for own in group])
         root = np.sqrt(rows.weights_at())[:, None]
         outcome = root * (rows.endog[:, None] == np.arange(classes) if classes else np.vander(rows.endog, 2))
+        if not levels:
+            number = np.repeat(np.arange(len(groups)), [sum(map(len, group)) for group in groups])
+            outcome = np.hstack([outcome, root * np.eye(len(groups))[number]])
         inputs = root * rows.exog.astype(float)
         return ((inputs - outcome @ np.linalg.lstsq(outcome, inputs)[0]) ** 2).sum(axis=0) + 1e-9
 
     groups, count = _groups(environments), sum(map(len, environments))
-    shifts = np.log(squares(Rows.stack(environments)) / sum(squares(Rows.stack(group)) for group in groups))
+    ratios = np.log(squares(groups) / sum(squares([group]) for group in groups))
     by_chance = 2 * len(groups) * max(classes, 2) / count
-    shift_of = {term: shifts[term_of == term].max() for term in set(term_of[term_of >= 0].tolist()) - fixed}
-    order = sorted(shift_of, key=shift_of.__getitem__)
-    gaps = np.diff(np.log([max(shift_of[term], by_chance) for term in order]))
+    return {term: max(ratios[term_of == term].max(), by_chance) for term in set(term_of[term_of >= 0].tolist())}
+
+
+def _steady_sets(shift_of: dict[int, float], fixed: Terms) -> list[Terms]:
+    """The terms that shift least, cut at the widest gaps.
+
+    These sets leave out several spurious terms at once, which may each stand in for the others in a local search.
+    """
+    order = sorted(shift_of.keys() - fixed, key=shift_of.__getitem__)
+    gaps = np.diff(np.log([shift_of[term] for term in order]))
     return [fixed.union(order[: at + 1]) for at in np.argsort(-gaps)[:_CUTS] if gaps[at] > np.log(2)]
 
 

@@ -5,7 +5,7 @@ several, and descent on the penalty stops at the nearest, so they are compared d
 """
 
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
@@ -13,7 +13,8 @@ from causalstats.data import Rows
 from causalstats.networks.candidates import APPROXIMATION, Candidate, assess
 from causalstats.networks.preparation import NARROW, Environments, subsample
 from causalstats.networks.problem import Problem, pooled
-from causalstats.networks.proposals import Terms, propose, shortlist
+from causalstats.networks.proposals import Terms, propose, shifts, shortlist, strongest
+from causalstats.networks.suspects import STRONG_SHIFT, doubt, errs_alike
 from causalstats.networks.training import Patience, train
 
 _TRAINING_ROWS = 3_000
@@ -24,47 +25,104 @@ _MOST_SETS = 120
 _QUICK = Patience(steps=150, wait=20, tolerance=0.02)
 _TAIL = 0.005
 _LEAST_OVERLAP = 0.05
+_LEAST_SHIFT = 0.05  # Of the best set's least steady term, for a search without that term to be worth its time.
+_PEELED = range(2, 7)  # How many of the outcome's strongest correlates are left out together.
+_HOPELESS = 1.0  # A violation from which no descent is tried.
 _MARGIN = 0.01  # By which a neighbour's score must be lower, since quick fits differ by chance.
 _CHANCE = 0.05  # By which the score may rise when idle terms are dropped.
 
 
-def search(problem: Problem, term_of: np.ndarray, classes: int) -> tuple[list[Candidate], Candidate]:
-    """Screen sets of terms with quick fits: the proposals, all terms, and then the best set's neighbours.
+def search(problem: Problem, term_of: np.ndarray, classes: int) -> tuple[list[Candidate], Candidate, bool]:
+    """Screen sets of terms with quick fits: the proposals, the best set's neighbours, and sets without its suspects.
 
-    Returns every screened candidate, and the best.
+    Returns every screened candidate, the chosen one, and whether that displaced a better score for being steadier.
     """
-    every = frozenset(term_of[term_of >= 0].tolist())
-    fixed = every.intersection(term_of[problem.exogenous].tolist())
-    tested = tested_rows(problem)
-    small = _small(problem, int(np.sum(term_of >= 0)))
-    screened: dict[Terms, Candidate] = {}
+    sets = _Sets(problem, term_of, classes)
+    every, fixed = sets.every, sets.fixed
+    leader = sets.descend(sets.best_proposal(every), every)
+    if not sets.screened[leader].sound:
+        leader = sets.descend(reduce(sets.better, [every - {term} for term in sorted(every - fixed)], leader), every)
 
-    def better(leader: Terms, terms: Terms, margin: float = 0.0) -> Terms:
-        to_beat = screened[leader].score - margin if screened else np.inf
-        if not terms or (terms not in screened and len(screened) >= _MOST_SETS):
-            return leader
-        if terms not in screened:
-            screened[terms] = _screen(small, np.isin(term_of, list(terms)), tested)
-        if screened[terms].score < to_beat and np.isnan(screened[terms].transfer):  # It can only raise the score.
-            restricted = small.with_inputs(lambda inputs: inputs * screened[terms].used)
-            screened[terms] = replace(screened[terms], transfer=_transfer(restricted))
-        return terms if screened[terms].score < to_beat else leader
+    # Effects of the outcome stand in for each other and make the causes look idle, so no single step leaves them.
+    previous = None
+    while leader != previous:
+        previous, shift = leader, sets.shift(leader)
+        pools = [sets.steadier(shift / 2)] if shift > _LEAST_SHIFT else []
+        if sets.doubt(leader) or not sets.screened[leader].sound:
+            pools.append(every - leader | fixed)
+            order = [term for term in strongest(Rows.stack(sets.tested), classes, term_of) if term not in fixed]
+            leader = reduce(sets.better, [every.difference(order[:count]) for count in _PEELED], leader)
+        leader = reduce(sets.better, [sets.best_proposal(pool) for pool in pools if pool], leader)
+        leader = leader if leader == previous else sets.descend(leader, every)
 
-    def descend(leader: Terms) -> Terms:
+    displaced = False
+    if sets.shift(leader) > STRONG_SHIFT and (pool := sets.steadier(STRONG_SHIFT)):
+        rival = sets.best_proposal(pool)
+        rival = sets.descend(rival, pool) if sets.screened[rival].violation < _HOPELESS else rival
+        if displaced := sets.screened[rival].sound and errs_alike(sets.small, sets.screened[rival], sets.tested):
+            leader = rival
+    if idle := _idle_terms(sets.small, sets.screened[leader], term_of, leader - fixed):
+        leader = sets.better(leader, leader - idle, -_CHANCE)
+    return list(sets.screened.values()), replace(sets.screened[leader], doubt=sets.doubt(leader)), displaced
+
+
+class _Sets:
+    """The sets of terms that have been screened, and the moves between them."""
+
+    def __init__(self, problem: Problem, term_of: np.ndarray, classes: int) -> None:
+        self.term_of, self.classes = term_of, classes
+        self.every = frozenset(term_of[term_of >= 0].tolist())
+        self.fixed = self.every.intersection(term_of[problem.exogenous].tolist())
+        self.tested = tested_rows(problem)
+        self.small = _small(problem, int(np.sum(term_of >= 0)))
+        self.shifts = shifts(self.tested, classes, term_of)
+        self.screened: dict[Terms, Candidate] = {}
+        self.proposed: dict[Terms, Terms] = {}
+
+    def best_proposal(self, pool: Terms) -> Terms:
+        """The best of the pool itself and of the subsets that regressions propose. The limit on sets spares these."""
+        if pool not in self.proposed:
+            within = np.where(np.isin(self.term_of, list(pool)), self.term_of, -1)
+            first, *others = [
+                terms for terms in (*propose(self.tested, self.classes, within, self.fixed), pool) if terms
+            ]
+            self._score(first, np.inf)
+            self.proposed[pool] = reduce(partial(self.better, most=np.inf), others, first)
+        return self.proposed[pool]
+
+    def descend(self, leader: Terms, pool: Terms) -> Terms:
+        """Add one of the pool's terms at a time, or drop one from a set that is not sound, while the score falls."""
         previous = None
         while leader != previous:
             previous = leader
-            for term in sorted(every - (leader if screened[leader].sound else fixed)):
-                leader = better(leader, leader ^ {term}, _MARGIN)
+            for term in sorted(pool - (leader if self.screened[leader].sound else self.fixed)):
+                leader = self.better(leader, leader ^ {term}, _MARGIN)
         return leader
 
-    sets = [*propose(tested, classes, term_of, fixed), every]
-    leader = descend(reduce(better, sets, sets[0]))
-    if not screened[leader].sound:
-        leader = descend(reduce(better, [every - {term} for term in sorted(every - fixed)], leader))
-    if idle := _idle_terms(small, screened[leader], term_of, leader - fixed):
-        leader = better(leader, leader - idle, -_CHANCE)
-    return list(screened.values()), screened[leader]
+    def better(self, leader: Terms, terms: Terms, margin: float = 0.0, most: float = _MOST_SETS) -> Terms:
+        if not terms or (terms not in self.screened and len(self.screened) >= most):
+            return leader
+        to_beat = self.screened[leader].score - margin
+        return terms if self._score(terms, to_beat) < to_beat else leader
+
+    def shift(self, terms: Terms) -> float:
+        """That of the least steady term which could be left out."""
+        return max((self.shifts[term] for term in terms - self.fixed), default=0.0)
+
+    def steadier(self, limit: float) -> Terms:
+        return self.fixed.union(term for term in self.every if self.shifts[term] <= limit)
+
+    def doubt(self, terms: Terms) -> str:
+        return doubt(self.small, self.screened[terms], self.tested, self.shift(terms))
+
+    def _score(self, terms: Terms, to_beat: float) -> float:
+        if terms not in self.screened:
+            self.screened[terms] = _screen(self.small, np.isin(self.term_of, list(terms)), self.tested)
+        found = self.screened[terms]
+        if found.score < to_beat and np.isnan(found.transfer):  # It can only raise the score.
+            restricted = self.small.with_inputs(lambda inputs: inputs * found.used)
+            self.screened[terms] = replace(found, transfer=_transfer(restricted))
+        return self.screened[terms].score
 
 
 def narrowed(problem: Problem, term_of: np.ndarray, classes: int, erm: Candidate) -> np.ndarray | None:

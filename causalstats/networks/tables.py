@@ -30,6 +30,7 @@ def candidates(choice: Choice, names: np.ndarray, unit: float, options: Options)
             "score": own.score,
         }
         if options.validation is not None:
+            record["weight_decay"] = own.decay
             record[f"validation_{options.criterion}"] = own.validation * (unit if options.criterion == "risk" else -1)
         records.append(record | {"status": own.status, "chosen": own is choice.chosen})
     return pd.DataFrame(records)

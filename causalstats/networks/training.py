@@ -59,12 +59,11 @@ def train(
     start: Parameters,
     penalty: Penalty | None = None,
     patience: Patience | None = None,
-    stop_early: bool = True,
 ) -> Fit:
     """Minimise the objective from ``start``, and keep the checkpoint with the best watched value.
 
     That value is the validation criterion if there is one, and else the objective on the held-out rows. With neither,
-    or without ``stop_early``, the last checkpoint is kept. ``patience`` asks for full-batch steps.
+    or without ``stops_early``, the last checkpoint is kept. ``patience`` asks for full-batch steps.
     """
     options, size = problem.options, None if patience else batch_size(problem)
     patience = patience or Patience(options.steps or (_STOCHASTIC_STEPS if size else Patience.steps))
@@ -72,8 +71,8 @@ def train(
     function = _function(problem, penalty, unpack, size)
     iterates = adam(function, point, patience.steps, options.learning_rate) if size else lbfgs(function, point)
     held_out = subsample(problem.held_out, _MONITORED_ROWS)
-    watch = _watcher(problem, penalty, held_out) if stop_early else None
-    validated = stop_early and problem.validation is not None
+    watch = _watcher(problem, penalty, held_out) if problem.stops_early else None
+    validated = problem.stops_early and problem.validation is not None
     tolerance = patience.tolerance if watch else 1e-6
     slack = 0.0 if validated else _SLACK
 
@@ -103,6 +102,12 @@ def batch_size(problem: Problem) -> int | None:
     return options.batch_size or (_BATCH_SIZE if options.dropout or work > _FULL_BATCH_WORK else None)
 
 
+def weight_decay(problem: Problem) -> float:
+    """By default, a prior variance that falls with the number of inputs, so that wide problems are held tighter."""
+    default = max(0.4, problem.training[0].exog.shape[1] / 15) / sum(map(len, problem.training))
+    return default if problem.options.weight_decay is None else problem.options.weight_decay
+
+
 def _pack(arrays: Any) -> np.ndarray:
     return np.concatenate([np.ravel(array) for array in arrays])
 
@@ -117,9 +122,7 @@ def _function(problem: Problem, penalty: Penalty | None, unpack: Callable, size:
     """The objective with weight decay, as the solvers want it: on one flat vector."""
     options, names = problem.options, list(problem.start)
     environments = problem.training if penalty else [Rows.stack(problem.training)]
-    # A prior variance that falls with the number of inputs, so that wide problems are held more tightly.
-    default = max(0.4, environments[0].exog.shape[1] / 15) / sum(map(len, environments))
-    strength = default if options.weight_decay is None else options.weight_decay
+    strength = weight_decay(problem)
     decay = _pack(np.full_like(array, strength * (array.ndim > 1)) for array in problem.start.values())
     # RVP takes a square root, and the product of two batches' terms can be negative.
     copies = 2 if penalty and penalty.estimator != "RVP" else 1

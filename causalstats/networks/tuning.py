@@ -11,6 +11,7 @@ from causalstats.networks.preparation import NARROW
 from causalstats.networks.problem import Problem
 from causalstats.networks.search import narrowed, search, tested_rows
 from causalstats.networks.training import train
+from causalstats.networks.validation import choose_on_validation, decay_path, tunes_decay, with_decay
 
 _SERIOUS = 0.5  # A shortlist's best set with a larger violation must compete with the penalised fits.
 _SETTLED = 0.1  # The share of the best candidate's gain by which a path's risk may still move at its end.
@@ -40,27 +41,34 @@ def tune(problem: Problem, estimator: str, term_of: np.ndarray, classes: int) ->
     """Train the candidates and choose one, from the training environments or from the validation environment."""
     options, used = problem.options, term_of >= 0
     penalty = penalty_of(problem, estimator)
-    erm = _erm(problem, used) if used.sum() > NARROW else None
+    decayed = decay_path(problem, used) if tunes_decay(problem) else []
+    erm = (decayed[0] if decayed else _erm(problem, used)) if used.sum() > NARROW else None
     by_search = _by_search(problem, term_of, classes, erm) if estimator == "CoCo" else None
     untuned = not options.weights and problem.validation is None
     if by_search and untuned and (erm is None or by_search.chosen.violation < _SERIOUS):
         return by_search
 
-    erm = erm or _erm(problem, used)
+    if any(candidate.usable for candidate in decayed):
+        # The decay that suits ERM may erase the weaker signal that a penalty needs, so the lightest is tried too.
+        erm, lightest = choose_on_validation(problem, decayed)[1], next(own for own in decayed if own.usable)
+        starts = [(with_decay(problem, own.decay), own) for own in dict.fromkeys([lightest, erm])]
+    else:  # Every run to the end overfits, or there were none.
+        erm, decayed = _erm(problem, used) if decayed or not erm else erm, []
+        starts = [(problem, erm)]
     # A penalty has nothing to act on where ERM's residuals already look alike in all environments.
     needless = estimator == "ERM" or (untuned and not erm.rejected)
     if by_search and needless:
         return replace(by_search, candidates=[*by_search.candidates, erm])
     screened, finalists = (by_search.candidates[:-1], [by_search.chosen]) if by_search else ([], [])
-    finalists += [erm] if not options.weights or 0 in options.weights else []
-    path = [] if needless else penalised_path(problem, penalty, erm)
+    finalists += (decayed or [erm]) if not options.weights or 0 in options.weights else []
+    path = [] if needless else [found for own, start in starts for found in penalised_path(own, penalty, start)]
     finalists += path
     usable = [candidate for candidate in finalists if candidate.usable]
     if not usable:
         raise ConvergenceError(_failure(finalists))
 
     if problem.validation is not None:
-        finalists, chosen, reason = _choose_on_validation(problem, finalists)
+        finalists, chosen, reason = choose_on_validation(problem, finalists)
     elif estimator == "ERM" or len(options.weights) == 1:
         chosen, reason = usable[0], "There was one candidate, so nothing was tuned but the step to stop at."
     elif needless:
@@ -76,7 +84,8 @@ def tune(problem: Problem, estimator: str, term_of: np.ndarray, classes: int) ->
         )
     if 0 < penalty.mixture < 1:
         reason += f" The penalty is CoCo's term with a share of {penalty.mixture:g}, and IRM's with the rest."
-    return Choice([*screened, *finalists], chosen, reason, erm if rank else None)
+    parent = next(start for _, start in starts if start.decay == chosen.decay) if rank else None
+    return Choice([*screened, *finalists], chosen, reason, parent)
 
 
 def _erm(problem: Problem, used: np.ndarray) -> Candidate:
@@ -91,9 +100,10 @@ def _by_search(problem: Problem, term_of: np.ndarray, classes: int, erm: Candida
     searched = term_of if erm is None else narrowed(problem, term_of, classes, erm)
     if searched is None:
         return None
-    screened, winner = search(problem, searched, classes)
+    screened, winner, displaced = search(problem, searched, classes)
     refit, parent = _refit(problem, winner), winner if winner.usable else None
-    return Choice([*screened, refit], refit, _search_reason(len(screened)), parent) if refit.usable else None
+    reason = _search_reason(len(screened), displaced)
+    return Choice([*screened, refit], refit, reason, parent) if refit.usable else None
 
 
 def _refit(problem: Problem, winner: Candidate) -> Candidate:
@@ -102,32 +112,21 @@ def _refit(problem: Problem, winner: Candidate) -> Candidate:
     # On these rows a quick fit may fail the test by underfitting, and a full one by overfitting.
     strict = assess(restricted, fit, "refit", winner.used, tested=tested_rows(restricted))
     violation = min(winner.violation, strict.violation)
-    return replace(assess(restricted, fit, "refit", winner.used), violation=violation, transfer=winner.transfer)
+    refit = assess(restricted, fit, "refit", winner.used)
+    return replace(refit, violation=violation, transfer=winner.transfer, doubt=winner.doubt)
 
 
-def _search_reason(count: int) -> str:
+def _search_reason(count: int, displaced: bool) -> str:
+    passed_over = (
+        " A set with a better score was passed over: it has an input that shifts strongly between the environments, "
+        "while the outcome given this set does not, which marks that input as an effect of the outcome."
+    )
     return (
         f"Of {count} sets of inputs, this one predicts the held-out rows best, after charges for failing the "
         "invariance test and for failing in environments left out of training. The network is the ERM fit on it, a "
         "root of CoCo's objective if the set is invariant. A spurious input that acts alike in all training "
-        "environments cannot be detected."
+        f"environments cannot be detected.{passed_over if displaced else ''}"
     )
-
-
-def _choose_on_validation(problem: Problem, finalists: list[Candidate]) -> tuple[list[Candidate], Candidate, str]:
-    """The one-standard-error rule. The best score in one environment is often luck that the next does not repeat."""
-    usable = [candidate for candidate in finalists if candidate.usable]
-    good_enough = sum(problem.validation_score(min(usable, key=lambda own: own.validation).fit.params))
-    tied = [candidate for candidate in usable if candidate.validation <= good_enough]
-    chosen = safest = max(tied, key=lambda own: np.inf if own.stage == "refit" else own.penalty)
-    what = "this one uses only an invariant set of inputs"
-    if safest.stage != "refit":
-        what = "this one has the heaviest penalty and the fewest steps"
-        chosen = assess(problem, safest.fit.earliest(good_enough), safest.stage, safest.used, safest.penalty)
-        chosen = chosen if chosen.usable else safest
-    criterion = problem.options.criterion.replace("_", " ")
-    reason = f"Of the fits within one standard error of the best {criterion} on the validation rows, {what}."
-    return [chosen if own is safest else own for own in finalists], chosen, reason
 
 
 def _choose_on_path(usable: list[Candidate], path: list[Candidate], erm: Candidate) -> tuple[Candidate, str]:

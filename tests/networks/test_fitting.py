@@ -113,6 +113,30 @@ def test_a_validation_environment_chooses_the_penalty(fit, wide):
     )
 
 
+def test_a_wide_fit_tuned_on_validation_keeps_nothing_of_its_random_start(fit):
+    rng = np.random.default_rng(0)
+    label, env = (rng.random(600) < 0.25).astype(int), np.repeat([0, 1, 2], 200)
+    exog = rng.normal(0.25 * label[:, None], size=(600, 110))
+    task = PredictionTask(label[:400], exog[:400], env[:400], None, None, None)
+    options = {"validation": (label[400:], exog[400:]), "criterion": "balanced_accuracy", "holdout": 0, "penalty": 1}
+    first, second = (fit(task, "binomial", "IRM", MLP((4,)), seed=seed, **options) for seed in (0, 1))
+    elsewhere = exog + rng.normal(size=110)
+    assert np.abs(first.predict(elsewhere) - second.predict(elsewhere)).mean() < 0.01
+    assert first.candidates.query("chosen")["weight_decay"].item() > 110 / 15 / 400 and "weight decay" in first.reason
+
+
+def test_balanced_accuracy_is_trained_for_with_classes_of_equal_weight(fit):
+    task = mixture(2, 2, rows=150, seed=0)
+    kept = (task.endog == 0) | (np.arange(600) % 5 == 0)
+    task = PredictionTask(task.endog[kept], task.exog.loc[kept, ["x1"]], task.env[kept], None, None, None)
+    options = {"validation": (task.endog, task.exog), "criterion": "balanced_accuracy", **EXACT}
+    found = fit(task, "binomial", "ERM", LINEAR, **options)
+    assert found.predict(task.exog).groupby(task.endog).mean().mean() == pytest.approx(0.5, abs=0.1)
+    right = (found.predict(task.exog) > 0.5) == task.endog
+    np.testing.assert_allclose(found.performance["training_accuracy"], right.groupby(task.env).mean(), rtol=1e-5)
+    assert any("equally common" in note for note in found.notes)
+
+
 def test_validation_stops_at_the_first_step_within_one_standard_error(fit, task):
     other = curved_effects(rows=100, seed=0)
     found = fit(task, estimator="ERM", validation=other.exog.assign(y=other.endog))

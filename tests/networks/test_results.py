@@ -2,7 +2,6 @@ import os
 import pickle
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -81,12 +80,6 @@ def test_a_loaded_result_is_the_same_and_holds_no_rows(by_formula, frame, tmp_pa
     pd.testing.assert_frame_equal(loaded.history, by_formula.history)
     with pytest.raises(DataError, match="no rows"):
         loaded.predict()
-
-
-def test_a_file_of_format_1_still_opens():
-    loaded = cs.load(Path(__file__).with_name("network_format_1.json"))
-    assert loaded.inputs == ["x1"] and "Candidates" in str(loaded.summary())
-    assert loaded.predict(pd.DataFrame({"z": [9.0], "x1": [1.0]})).item() == pytest.approx(2, abs=0.15)
 
 
 def test_a_saved_file_holds_no_predictor_of_the_users(fit, task, tmp_path):

@@ -1,0 +1,56 @@
+"""Sets of inputs that look invariant in the training environments, and are not."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from causalstats.exceptions import IdentificationWarning
+from causalstats.predictors import MLP
+from causalstats.simulate.nonlinear import PredictionTask, curved_effects, mixture
+
+pytestmark = pytest.mark.filterwarnings("error::causalstats.IdentificationWarning")
+LINEAR = MLP(hidden=())
+ENV = np.repeat([0, 1, 2], 400)
+
+
+def task_of(endog, **columns):
+    return PredictionTask(endog, pd.DataFrame(columns), ENV, None, None, None)
+
+
+@pytest.fixture(scope="module")
+def coded():
+    """With this seed the codes move between the environments, but separate the classes alike in all of them."""
+    task = mixture(2, 5, seed=1)
+    return PredictionTask(task.endog[::2], task.exog[::2], task.env[::2], None, None, None)
+
+
+@pytest.mark.parametrize("seed", [0, 3])
+def test_the_causes_are_found_behind_several_descendants(fit, seed):
+    task = curved_effects(spurious=3, irrelevant=5, seed=seed)
+    assert fit(task, source={"data": task.exog.iloc[:, :6]}, seed=seed).inputs == list(task.causes)
+
+
+def test_a_code_that_orders_the_classes_alike_gives_way_to_a_steady_input(fit, coded):
+    found = fit(coded, "binomial")
+    assert found.inputs == ["x1", "x2"] and "passed over" in found.reason
+
+
+def test_such_a_code_alone_is_doubted(fit, coded):
+    with pytest.warns(IdentificationWarning, match="while the outcome does not"):
+        fit(coded, "binomial", source={"data": coded.exog[["z1", "z2", "z3"]]})
+
+
+def test_a_descendant_with_the_same_regression_everywhere_is_doubted(fit):
+    # With a standard normal outcome the slope on z is e / (1 + e^2), which is the same for e and 1 / e.
+    rng = np.random.default_rng(0)
+    outcome = rng.normal(size=1200)
+    task = task_of(outcome, z=rng.normal(np.array([0.5, 2, 0.5])[ENV] * outcome))
+    with pytest.warns(IdentificationWarning, match="effect of the outcome"):
+        assert fit(task, predictor=LINEAR).invariance_test.pvalue > 0.01
+
+
+def test_a_cause_that_shifts_far_is_kept_without_doubt_under_unequal_noise(fit):
+    rng = np.random.default_rng(0)
+    moved, steady = rng.normal(6 * ENV), rng.normal(size=1200)
+    outcome = rng.normal(0.3 * moved + steady, 0.5 * (1 + ENV))
+    assert fit(task_of(outcome, moved=moved, steady=steady), predictor=LINEAR).inputs == ["moved", "steady"]
