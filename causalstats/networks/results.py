@@ -183,6 +183,7 @@ class NetworkResults(Record):
     def _candidate_table(self) -> Table:
         shown = self.candidates.sort_values(["chosen", "score"], ascending=[False, True], kind="stable").head(_SHOWN)
         measures = [name for name in shown.filter(regex="risk|transfer|^validation") if shown[name].notna().any()]
+        measures += [name for name in shown.filter(like="weight_decay") if shown[name].nunique() > 1]
         rows = [
             [
                 _shortened(f"penalty {row['penalty']:g}" if row["penalty"] else f"{row['stage']}: {row['inputs']}"),
@@ -192,7 +193,7 @@ class NetworkResults(Record):
             ]
             for row in shown.to_dict("records")
         ]
-        headers = ["", *(name.partition("_")[0] for name in measures), "p", "status"]
+        headers = ["", *(name.removeprefix("weight_").partition("_")[0] for name in measures), "p", "status"]
         return Table(rows, headers, _title("Candidates", self.candidates, "best"))
 
     def _weights_note(self) -> str:

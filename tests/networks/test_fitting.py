@@ -131,7 +131,7 @@ def test_balanced_accuracy_is_trained_for_with_classes_of_equal_weight(fit):
     task = PredictionTask(task.endog[kept], task.exog.loc[kept, ["x1"]], task.env[kept], None, None, None)
     options = {"validation": (task.endog, task.exog), "criterion": "balanced_accuracy", **EXACT}
     found = fit(task, "binomial", "ERM", LINEAR, **options)
-    assert found.predict(task.exog).groupby(task.endog).mean().mean() == pytest.approx(0.5, abs=0.1)
+    assert found.predict(task.exog).groupby(task.endog).mean().mean() == pytest.approx(0.5, abs=0.04)
     right = (found.predict(task.exog) > 0.5) == task.endog
     np.testing.assert_allclose(found.performance["training_accuracy"], right.groupby(task.env).mean(), rtol=1e-5)
     assert any("equally common" in note for note in found.notes)

@@ -20,8 +20,7 @@ def task_of(endog, **columns):
 @pytest.fixture(scope="module")
 def coded():
     """With this seed the codes move between the environments, but separate the classes alike in all of them."""
-    task = mixture(2, 5, seed=1)
-    return PredictionTask(task.endog[::2], task.exog[::2], task.env[::2], None, None, None)
+    return mixture(2, 5, seed=1)
 
 
 @pytest.mark.parametrize("seed", [0, 3])
@@ -31,7 +30,7 @@ def test_the_causes_are_found_behind_several_descendants(fit, seed):
 
 
 def test_a_code_that_orders_the_classes_alike_gives_way_to_a_steady_input(fit, coded):
-    found = fit(coded, "binomial")
+    found = fit(coded, "multinomial", predictor=MLP(), seed=1)
     assert found.inputs == ["x1", "x2"] and "passed over" in found.reason
 
 
