@@ -32,9 +32,16 @@ def mixture():
 
 
 def mixture_shapes():
+    _shapes([(3, 3), (5, 2), (5, 10), (10, 3)], SEEDS)
+
+
+def two_classes():
+    _shapes([(2, 2), (2, 5)], UNSEEN)
+
+
+def _shapes(shapes, seeds):
     rows = []
-    for classes, environments in [(2, 2), (2, 5), (3, 3), (5, 2), (5, 10), (10, 3)]:
-        seeds = UNSEEN if classes == 2 else UNSEEN[:5]
+    for classes, environments in shapes:
         tasks = [cs.simulate.mixture(classes, environments, seed=seed) for seed in seeds]
         fits = [_fit(cs.CoCo, task, "multinomial", seed)[0] for seed, task in zip(seeds, tasks, strict=True)]
         gaps = [_accuracy(fit, task) - _bayes(task) for fit, task in zip(fits, tasks, strict=True)]
@@ -208,4 +215,4 @@ def _talks_recipe(task, steps=5001):
 
 
 if __name__ == "__main__":
-    run(mixture, mixture_shapes, mixture_speed, curves, colored_mnist, wildlife)
+    run(mixture, mixture_shapes, two_classes, mixture_speed, curves, colored_mnist, wildlife)

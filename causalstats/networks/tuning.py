@@ -41,26 +41,24 @@ def tune(problem: Problem, estimator: str, term_of: np.ndarray, classes: int) ->
     """Train the candidates and choose one, from the training environments or from the validation environment."""
     options, used = problem.options, term_of >= 0
     penalty = penalty_of(problem, estimator)
-    decayed = decay_path(problem, used) if tunes_decay(problem) else []
-    erm = (decayed[0] if decayed else _erm(problem, used)) if used.sum() > NARROW else None
+    erm = _erm(problem, used) if used.sum() > NARROW else None
     by_search = _by_search(problem, term_of, classes, erm) if estimator == "CoCo" else None
     untuned = not options.weights and problem.validation is None
     if by_search and untuned and (erm is None or by_search.chosen.violation < _SERIOUS):
         return by_search
 
+    erm = erm or _erm(problem, used)
+    decayed = decay_path(problem, erm) if tunes_decay(problem) else []
+    starts = [(problem, erm)]
     if any(candidate.usable for candidate in decayed):
-        # The decay that suits ERM may erase the weaker signal that a penalty needs, so the lightest is tried too.
-        erm, lightest = choose_on_validation(problem, decayed)[1], next(own for own in decayed if own.usable)
-        starts = [(with_decay(problem, own.decay), own) for own in dict.fromkeys([lightest, erm])]
-    else:  # Every run to the end overfits, or there were none.
-        erm, decayed = _erm(problem, used) if decayed or not erm else erm, []
-        starts = [(problem, erm)]
+        steadiest = choose_on_validation(problem, decayed)[1]
+        starts.append((with_decay(problem, steadiest.decay), steadiest))
     # A penalty has nothing to act on where ERM's residuals already look alike in all environments.
     needless = estimator == "ERM" or (untuned and not erm.rejected)
     if by_search and needless:
         return replace(by_search, candidates=[*by_search.candidates, erm])
     screened, finalists = (by_search.candidates[:-1], [by_search.chosen]) if by_search else ([], [])
-    finalists += (decayed or [erm]) if not options.weights or 0 in options.weights else []
+    finalists += [erm, *decayed] if not options.weights or 0 in options.weights else []
     path = [] if needless else [found for own, start in starts for found in penalised_path(own, penalty, start)]
     finalists += path
     usable = [candidate for candidate in finalists if candidate.usable]

@@ -10,12 +10,12 @@ from causalstats.networks.preparation import NARROW
 from causalstats.networks.problem import Problem
 from causalstats.networks.training import batch_size, train, weight_decay
 
-_DECAY_FACTORS = (1, 3, 10, 30, 100, 300)
+_DECAY_FACTORS = (3, 10, 30, 100, 300)
 _LEAST_KEPT = 0.2  # The share of a lighter decay's gain below which a fit has collapsed.
 
 
 def tunes_decay(problem: Problem) -> bool:
-    """Whether weight decay keeps the fits simple, in place of early stopping.
+    """Whether fits that weight decay keeps simple compete with those that are stopped early.
 
     With many inputs, a run that is stopped early keeps most of its random start. The training rows hardly see that
     part, but it shifts the outputs by another amount in every new environment, so one validation environment cannot
@@ -25,14 +25,14 @@ def tunes_decay(problem: Problem) -> bool:
     return wide and problem.validation is not None and problem.options.weight_decay is None
 
 
-def decay_path(problem: Problem, used: np.ndarray) -> list[Candidate]:
-    """ERM, run to the end at each weight decay from the default upwards, until it crushes the fit."""
+def decay_path(problem: Problem, erm: Candidate) -> list[Candidate]:
+    """ERM, run to the end at each weight decay above the default, until it crushes the fit."""
     path: list[Candidate] = []
     for factor in _DECAY_FACTORS:
         own = with_decay(problem, factor * weight_decay(problem))
-        fit = train(own, path[-1].fit.params if path else own.start)
-        least_gain = max([LEAST_GAIN, *(_LEAST_KEPT * candidate.gain for candidate in path)])
-        path.append(assess(own, fit, "ERM", used, least_gain=least_gain))
+        fit = train(own, path[-1].fit.params if path else erm.fit.params)
+        least_gain = max([LEAST_GAIN, *(_LEAST_KEPT * candidate.gain for candidate in (erm, *path))])
+        path.append(assess(own, fit, "ERM", erm.used, least_gain=least_gain))
         if not path[-1].usable and any(candidate.usable for candidate in path):  # Before that, a fit may overfit.
             break
     return path
