@@ -1,5 +1,6 @@
 """Coverage of every kind of interval for CoCo: ``python -m benchmarks.coverage [part ...]``."""
 
+import itertools
 import warnings
 
 import numpy as np
@@ -22,11 +23,10 @@ def five_cases(rows):
             fit = model(cs.CoCo, sim).fit()
             boot = fit.bootstrap(REPLICATES, seed, progress=False)
             limits = [fit.conf_int(), *(boot.conf_int(method=method) for method in METHODS)]
-            together = holds(boot.conf_int(simultaneous=True), sim.truth).all()
             default = holds(limits[1], sim.truth)
-            covered.append([*(holds(own, sim.truth)[sim.causes].mean() for own in limits), default["z"], together])
+            covered.append([*(holds(own, sim.truth)[sim.causes].mean() for own in limits), default["z"]])
         found.append([case, *shares(covered)])
-    headers = ["Case", "Formula", *METHODS, "default, for z", "simultaneous"]
+    headers = ["Case", "Formula", *METHODS, "default, for z"]
     table(f"The causes in the five cases, {rows:,} rows each", headers, found)
 
 
@@ -36,6 +36,19 @@ def small():
 
 def large():
     five_cases(10_000)
+
+
+def simultaneous():
+    covered = np.zeros((REPEATS, 5))
+    for (number, seed), case in itertools.product(enumerate(seeds(REPEATS)), range(5)):
+        sim = cs.simulate.five_cases(case + 1, 300, seed)
+        boot = model(cs.CoCo, sim).fit().bootstrap(REPLICATES, seed, progress=False)
+        covered[number, case] = holds(boot.conf_int(simultaneous=True), sim.truth).all()
+    table(
+        "All of a case's simultaneous intervals, 300 rows each",
+        [f"Case {case}" for case in range(1, 6)],
+        [shares(covered)],
+    )
 
 
 def awkward_noise():
@@ -75,4 +88,4 @@ def shares(covered):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", cs.IdentificationWarning)
-    run(small, large, awkward_noise)
+    run(small, large, simultaneous, awkward_noise)

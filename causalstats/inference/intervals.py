@@ -1,6 +1,7 @@
 """Confidence intervals from bootstrap draws. Draws are (replicates, m), with NaN where a replicate has no value."""
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from causalstats.inference.hypothesis import critical_value
@@ -66,11 +67,11 @@ def bca(draws: np.ndarray, estimate: np.ndarray, jackknife: np.ndarray, alpha: f
 
 
 def simultaneous_alpha(draws: np.ndarray, alpha: float) -> float:
-    """The level for each interval at which all hold together, from the largest standardised deviation.
+    """The level for each interval at which all hold together, from each replicate's most extreme rank.
 
-    It lies between ``alpha`` and Bonferroni's level.
+    Ranks are not misled by a column that is sometimes left out. The level lies between ``alpha`` and Bonferroni's.
     """
-    deviations = np.ma.masked_invalid(draws)
-    largest = (np.abs(deviations - deviations.mean(axis=0)) / deviations.std(axis=0)).max(axis=1).compressed()
-    level = 2 * special.ndtr(-np.quantile(largest, 1 - alpha)) if largest.size else alpha
+    ranks = pd.DataFrame(draws).rank()
+    shares = (ranks / (ranks.count() + 1)).fillna(0.5).to_numpy()
+    level = np.quantile(2 * np.minimum(shares, 1 - shares).min(axis=1), alpha, method="lower")
     return float(np.clip(level, alpha / draws.shape[1], alpha))
