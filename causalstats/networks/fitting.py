@@ -25,6 +25,7 @@ from causalstats.predictors import MLP, Parameters, Predictor
 from causalstats.solvers.locks import LOCK
 
 _POOR_TRANSFER = 1.25
+_MOST_COMPARED = 20  # Inputs up to which the environments' moments are compared.
 _CLEAR_VIOLATION = 0.2
 
 
@@ -158,6 +159,13 @@ def _notes(choice: Choice, estimator: str, problem: Problem) -> list[str]:
     if problem.held_out and not _beats_constant(problem, chosen.fit.params, len(choice.candidates)):
         notes.append("The held-out rows do not show that this fit predicts better than a constant.")
         warnings.warn(notes[-1], IdentificationWarning, stacklevel=5)
+    searched = estimator == "CoCo" and problem.validation is None and not problem.options.weights
+    if searched and len(chosen.used) <= _MOST_COMPARED and _alike(subsample(problem.training, 5000)):
+        notes.append(
+            "The environments are too alike to tell causes from spurious inputs: the means, variances and covariances "
+            "of the inputs and the outcome do not differ between them. The kept inputs need not be causes."
+        )
+        warnings.warn(notes[-1], IdentificationWarning, stacklevel=5)
     doubts = []
     if chosen.rejected:
         doubts.append(f"the held-out rows reject invariance (p = {chosen.test.pvalue:.2g})")
@@ -193,6 +201,19 @@ def _notes(choice: Choice, estimator: str, problem: Problem) -> list[str]:
     else:
         notes.append("No rows were held out, so importance is measured on the training rows.")
     return notes
+
+
+def _alike(environments: Environments) -> bool:
+    """An analysis of variance of each column and each product of two, with Bonferroni's correction."""
+    values = np.vstack([np.column_stack([rows.exog, rows.endog]) for rows in environments]).astype(float)
+    values = np.column_stack([np.ones(len(values)), values - values.mean(axis=0)])
+    left, right = np.triu_indices(values.shape[1])
+    products = values[:, left] * values[:, right]
+    products -= products.mean(axis=0)
+    sizes = np.array([len(rows) for rows in environments])
+    sums = np.add.reduceat(products, np.cumsum(sizes) - sizes)
+    statistics = (1 / sizes) @ sums**2 / (products.var(axis=0) + 1e-12)
+    return bool(special.chdtrc(len(sizes) - 1, statistics.max()) * len(statistics) > 0.01)
 
 
 def _beats_constant(problem: Problem, params: Parameters, tries: int) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -80,6 +80,26 @@ class NetworkResults(Record):
     def inputs(self) -> list[str]:
         """The columns that the predictions depend on."""
         return [self.layout.names[at] for at in self.scaling.positions[self.scaling.used]]
+
+    @property
+    def causes(self) -> list[str]:
+        """``inputs``, under the name that a linear fit gives them."""
+        return self.inputs
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name in (
+            "params",
+            "bse",
+            "tvalues",
+            "pvalues",
+            "cov_params",
+            "conf_int",
+            "t_test",
+            "wald_test",
+            "bootstrap",
+        ):
+            raise AttributeError(f"A network has no coefficients, and so no {name}; see importance and performance.")
+        raise AttributeError(f"'NetworkResults' object has no attribute {name!r}")
 
     def predict(self, exog: Any = None, context: Mapping[str, Any] | None = None) -> Any:
         """The mean response for new rows, or for the rows used in the fit.

@@ -98,8 +98,8 @@ def curved_effects(
 ) -> PredictionTask:
     """Three causes with curved and interacting effects, beside descendants of the outcome and pure noise.
 
-    The signal is f = sin(1.5 x1) + x2 (1 + x1) / 2 + 0.7 |x3|. The outcome is f + N(0, 0.5), has log odds 2 f - 1, or
-    has log rate 3 tanh(f / 6). Each environment shifts x1 and x2 by N(0, 0.5). A descendant is e y + N(0, 1), with y
+    The signal is ``f = sin(1.5 x1) + x2 (1 + x1) / 2 + 0.7 |x3|``. The outcome is f + N(0, 0.5), has log odds 2 f - 1,
+    or has log rate 3 tanh(f / 6). Each environment shifts x1 and x2 by N(0, 0.5). A descendant is e y + N(0, 1), with y
     doubled if binary and with 1 / e for every second one. In the test environment e = -1.
 
     Parameters

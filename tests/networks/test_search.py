@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import causalstats as cs
 from causalstats.exceptions import IdentificationWarning
 from causalstats.predictors import MLP
 from causalstats.simulate.nonlinear import PredictionTask, curved_effects, mixture
@@ -53,3 +54,12 @@ def test_a_cause_that_shifts_far_is_kept_without_doubt_under_unequal_noise(fit):
     moved, steady = rng.normal(6 * ENV), rng.normal(size=1200)
     outcome = rng.normal(0.3 * moved + steady, 0.5 * (1 + ENV))
     assert fit(task_of(outcome, moved=moved, steady=steady), predictor=LINEAR).inputs == ["moved", "steady"]
+
+
+def test_a_random_split_identifies_nothing():
+    sim = cs.simulate.five_cases(5, rows=300, scales=(1, 1))
+    with pytest.warns(cs.IdentificationWarning, match="too alike"):
+        results = cs.CoCo(sim.endog, sim.exog, sim.env, predictor=cs.MLP(hidden=(4,))).fit()
+    assert results.causes == ["x1", "z"]
+    with pytest.raises(AttributeError, match="no coefficients"):
+        results.conf_int()
