@@ -3,8 +3,16 @@ from pathlib import Path
 
 import matplotlib
 import pytest
+from threadpoolctl import threadpool_limits
 
 matplotlib.use("Agg")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_blas_thread():
+    """The tests' matrices are small, and several threads only slow them down."""
+    with threadpool_limits(1):
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -3,16 +3,18 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
+from threadpoolctl import ThreadpoolController
 from tqdm.auto import tqdm
 
 from causalstats.data import Design, Rows
 from causalstats.data.moments import Moments
 from causalstats.exceptions import CausalStatsError, DataError, OptionError, choose
+from causalstats.solvers.locks import LOCK
 
 Statistics = dict[str, np.ndarray]
 KINDS = ("pairs", "cluster", "wild")
@@ -227,7 +229,14 @@ def _run(
 ) -> tuple[list[Statistics], Counter[str]]:
     failures: Counter[str] = Counter()
     blocks = (_draw(refit, population, kind, size, np.random.default_rng(stream)) for size, stream in jobs)
-    return [item for block in blocks for item in _fit_block(refit, block, failures)], failures
+    # The last digits of a matrix product depend on the number of threads, which differs between joblib's workers.
+    with LOCK, _thread_pools().limit(limits=1):
+        return [item for block in blocks for item in _fit_block(refit, block, failures)], failures
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
 
 
 def _draw(refit: Refit, population: Population, kind: str, size: int, rng: np.random.Generator) -> Block:

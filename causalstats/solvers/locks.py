@@ -3,4 +3,4 @@
 import threading
 
 LOCK = threading.RLock()
-"""Held around every use of autograd or cvxpy."""
+"""Held around every use of autograd or cvxpy, and while the number of BLAS threads is changed."""

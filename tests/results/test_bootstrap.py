@@ -4,6 +4,7 @@ import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
+from threadpoolctl import threadpool_limits
 
 import causalstats as cs
 from causalstats.inference import intervals, resampling
@@ -63,7 +64,8 @@ def test_penalised_batches_agree_with_the_newton_solver(data, estimator, kind, p
 
 
 def test_the_same_seed_gives_the_same_draws_on_any_number_of_workers(coco):
-    serial = coco.bootstrap(600, seed=5)
+    with threadpool_limits(2):
+        serial = coco.bootstrap(600, seed=5)
     assert_array_equal(coco.bootstrap(600, seed=5, n_jobs=2).draws, serial.draws)
     assert not np.array_equal(coco.bootstrap(600, seed=6).draws, serial.draws)
 

@@ -23,6 +23,7 @@ def test_known_minima(name):
     assert_allclose(solution.x, minimum, atol=1e-7)
 
 
+@pytest.mark.filterwarnings("ignore:Output seems independent")
 def test_a_function_without_a_minimum_does_not_converge():
     assert minimise(anp.sum, np.zeros(2), max_iterations=20).status == "iteration limit"
 
