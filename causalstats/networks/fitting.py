@@ -49,7 +49,7 @@ def fit_network(
     with tqdm(desc=estimator, unit=" steps", delay=2, leave=False, disable=not options.progress) as bar:
         problem = _problem(design, family, predictor, scaling, exogenous, options, bar)
         choice = tune(as_trained(problem), estimator, _term_numbers(layout, scaling), len(layout.classes))
-    chosen = choice.chosen
+    chosen, alike = choice.chosen, _alike_note(problem, estimator)
     params, unit = chosen.fit.params, problem.baseline * scaling.risk_unit
     if not np.array_equal(chosen.used, scaling.used):
         problem = problem.with_inputs(lambda inputs: inputs * chosen.used)
@@ -60,7 +60,7 @@ def fit_network(
         estimator=estimator,
         layout=layout,
         samples=design.samples,
-        notes=tuple(_notes(choice, estimator, trained)),
+        notes=(*alike, *_notes(choice, estimator, trained)),
         parameters={name: array.copy() for name, array in params.items()},
         scaling=scaling,
         architecture=predictor if type(predictor) is MLP else type(predictor).__name__,
@@ -159,13 +159,6 @@ def _notes(choice: Choice, estimator: str, problem: Problem) -> list[str]:
     if problem.held_out and not _beats_constant(problem, chosen.fit.params, len(choice.candidates)):
         notes.append("The held-out rows do not show that this fit predicts better than a constant.")
         warnings.warn(notes[-1], IdentificationWarning, stacklevel=5)
-    searched = estimator == "CoCo" and problem.validation is None and not problem.options.weights
-    if searched and len(chosen.used) <= _MOST_COMPARED and _alike(subsample(problem.training, 5000)):
-        notes.append(
-            "The environments are too alike to tell causes from spurious inputs: the means, variances and covariances "
-            "of the inputs and the outcome do not differ between them. The kept inputs need not be causes."
-        )
-        warnings.warn(notes[-1], IdentificationWarning, stacklevel=5)
     doubts = []
     if chosen.rejected:
         doubts.append(f"the held-out rows reject invariance (p = {chosen.test.pvalue:.2g})")
@@ -201,6 +194,19 @@ def _notes(choice: Choice, estimator: str, problem: Problem) -> list[str]:
     else:
         notes.append("No rows were held out, so importance is measured on the training rows.")
     return notes
+
+
+def _alike_note(problem: Problem, estimator: str) -> list[str]:
+    """Warn if default CoCo had nothing to go on."""
+    tuned = estimator == "CoCo" and problem.validation is None and not problem.options.weights
+    if not tuned or problem.training[0].exog.shape[1] > _MOST_COMPARED or not _alike(subsample(problem.training, 5000)):
+        return []
+    note = (
+        "The environments are too alike to tell causes from spurious inputs: the means, variances and covariances of "
+        "the inputs and the outcome do not differ between them. The kept inputs need not be causes."
+    )
+    warnings.warn(note, IdentificationWarning, stacklevel=5)
+    return [note]
 
 
 def _alike(environments: Environments) -> bool:
