@@ -81,7 +81,7 @@ class Basis:
         block = rows.exog[index]
         wanted = self.kept[columns]
         if not np.array_equal(wanted, np.arange(block.shape[1])):
-            block = block[:, wanted]
+            block = block.take(wanted, axis=1) if block.flags.c_contiguous else block[:, wanted]  # The quicker of each.
         block = block - self.centre[:-1][columns]
         block *= 1 / self.scale[:-1][columns]
         return block

@@ -59,7 +59,9 @@ class Rows:
             windows: Iterable[Rows] = [self]
         else:
             # Rows that are picked from all over a column-major matrix cost a cache miss for every number.
-            step = max(min(_WINDOW_ROWS, _WINDOW_CELLS // self.exog.shape[1]), 1024)
+            # A window is no larger than it takes to give each sample a block, so that with few it stays in the cache.
+            enough = size * (int(self.sample.max()) + 1)
+            step = max(min(_WINDOW_ROWS, _WINDOW_CELLS // self.exog.shape[1], enough), 1024)
             windows = (self.take(slice(start, start + step))._sorted() for start in range(0, len(self), step))
         for rows in windows if len(self) else ():
             numbers = np.arange(int(rows.sample[-1]) + 1).astype(rows.sample.dtype)
