@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from causalstats.environments.invariance import Noise, hansen, term_tests
+from causalstats.environments.invariance import Noise, by_size, hansen, term_tests
 from causalstats.environments.pooling import Pooled
 from causalstats.environments.screening import Candidates
 from causalstats.environments.task import Support, Task
@@ -69,11 +69,26 @@ class Verdict:
         """(replicates, terms): what each term gains beyond its price, and the p-value of its own invariance."""
         if not self.support:
             return (np.zeros((len(self.cost), 0)),) * 2
+        gains, pvalues = term_tests(self.fit, self.noise, self._places, self.task.design.moments.weight)
+        return np.where(self._needed, np.inf, gains - self.prices), np.where(self._needed, 1.0, pvalues)
+
+    def most_surplus(self) -> np.ndarray:
+        """(replicates, terms): a bound on the first of ``terms`` that needs no pass over the rows."""
+        inverse = np.linalg.inv(self.fit.hessians.sum(axis=1))
+        gains = np.zeros((len(inverse), len(self.support)))
+        for numbers, at in by_size(self._places):
+            own = self.fit.coefficients[:, at, None]
+            gains[:, numbers] = (own.mT @ np.linalg.solve(inverse[:, at[:, :, None], at[:, None, :]], own))[..., 0, 0]
+        return np.where(self._needed, np.inf, gains - self.prices)
+
+    @cached_property
+    def _places(self) -> list[np.ndarray]:
         places = [np.searchsorted(self.columns, self.task.groups[term]) for term in self.support]
-        places = [self.task.across_outputs(own, len(self.columns)) for own in places]
-        gains, pvalues = term_tests(self.fit, self.noise, places, self.task.design.moments.weight)
-        needed = np.isin(self.support, list(self.task.needed(self.support)))
-        return np.where(needed, np.inf, gains - self.prices), np.where(needed, 1.0, pvalues)
+        return [self.task.across_outputs(own, len(self.columns)) for own in places]
+
+    @cached_property
+    def _needed(self) -> np.ndarray:
+        return np.isin(self.support, list(self.task.needed(self.support)))
 
     def in_units(self) -> np.ndarray:
         """(2, coefficients): the first replicate's estimates and robust errors, with 0 for the columns left out."""
@@ -178,12 +193,16 @@ def _best(task: Task, judge: Judge, queues: list[list[Support]], strict: bool) -
             hopeful = (verdict.cost < scores[at]) | ~passed[at]
             if not hopeful.any():
                 continue
-            extends = np.array([set(support).issuperset(chosen[replicate]) for replicate in numbers])
-            margins, score = verdict.margins(strict), verdict.score(strict, extends)
+            margins = verdict.most_surplus()
+            if (margins > 0).all(axis=1).any():
+                margins = verdict.margins(strict)
             eligible = (margins > 0).all(axis=1)
             for row in np.flatnonzero(hopeful & ~eligible):
                 weakest = int(margins[row].argmin())
                 queues[at[row]].insert(0, support[:weakest] + support[weakest + 1 :])
+            if not eligible.any():
+                continue
+            score = verdict.score(strict, np.array([set(support).issuperset(chosen[own]) for own in numbers]))
             # With no column at all there is no condition to meet, and so nothing has been found.
             passed[at] |= eligible & (verdict.pvalue >= LEVEL) & (len(verdict.columns) > 0)
             better = eligible & (score < scores[at])
