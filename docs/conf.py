@@ -1,5 +1,7 @@
 """Build the site from the repository's top folder: ``sphinx-build -c docs . site``."""
 
+import re
+
 project = "causalstats"
 root_doc = "docs/index"
 include_patterns = ["docs/**.md", "vignettes/*.py"]
@@ -22,3 +24,14 @@ autodoc_typehints = "none"
 autodoc_default_options = {"members": True}
 napoleon_use_ivar = True
 napoleon_use_rtype = False
+napoleon_custom_sections = ["Returned"]
+
+
+def setup(app):
+    app.connect("autodoc-process-docstring", spell_out, priority=400)
+
+
+def spell_out(app, what, name, obj, options, lines):
+    """Napoleon takes all that follows a name for its type, where many of our docstrings have a description."""
+    text = re.sub(r"^([\w*][\w*, ]*) : (.*)$(?!\n +[A-Z])", r"\1\n    \2", "\n".join(lines), flags=re.MULTILINE)
+    lines[:] = text.replace("Returns\n-------", "Returned\n--------").split("\n")
