@@ -1,6 +1,6 @@
 """The ridge and lasso estimates of the bias, and the choice of their penalty.
 
-The talk regresses ``r = y_I - X_I a_O`` on ``-X_I``. Directions that the observational sample does not estimate are
+The paper regresses ``r = y_I - X_I a_O`` on ``-X_I``. Directions that the observational sample does not estimate are
 left unpenalised, which extends this to any link between the sources.
 """
 

@@ -217,7 +217,7 @@ _WEIGHTS: dict[str, Callable[[Setting], Weight]] = {
 
 
 def _rank_one(setting: Setting, bias: np.ndarray) -> Weight:
-    """The talk's weight, ``P = bias bias' + epsilon I``, by Sherman and Morrison: the bias may dwarf the noise."""
+    """The paper's weight, ``P = bias bias' + epsilon I``, by Sherman and Morrison: the bias may dwarf the noise."""
     contrast, precision = setting.contrast, setting.contrast.precision
     if setting.options.epsilon:
         inverse_units = np.linalg.inv(setting.evidence.units)
