@@ -32,7 +32,6 @@ class Accepted:
     """
 
     sets: pd.DataFrame
-    count: int
     bounds: np.ndarray
 
 
@@ -56,7 +55,7 @@ def icp(task: Task, alpha: float = 0.05, test: str | None = None) -> Estimate:
     names = np.array(design.layout.names, dtype=object)[design.basis.kept[subsets.columns]]
     shown = masks[order] & (subsets.columns != design.basis.intercept)
     table = {"causes": [tuple(names[mask]) for mask in shown], "risk": risks[order], "pvalue": pvalues[order]}
-    accepted = Accepted(pd.DataFrame(table), len(numbers), bounds)
+    accepted = Accepted(pd.DataFrame(table), bounds)
     if not found:
         doubt = (
             f"No invariant set: every set is rejected at the {alpha:g} level, so ICP confirms no cause and gives no "

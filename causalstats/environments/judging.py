@@ -117,8 +117,8 @@ Judge = Callable[[Support, np.ndarray], Verdict]
 
 def decide(
     task: Task, judge: Judge, candidates: Candidates, first: list[Support], replicates: int, most: int
-) -> tuple[list[Support], np.ndarray]:
-    """Each replicate's best set, and whether it had an invariant one to choose from.
+) -> list[Support]:
+    """Each replicate's best set; or its best trade-off, if it has no invariant one.
 
     The verdicts go to the sets in ``first``, and to the ``most`` that the rough scores favour.
     """
@@ -129,7 +129,7 @@ def decide(
             task, judge, [[] if done else queue for done, queue in zip(passed, queues, strict=True)], False
         )
         chosen = [own if done else other for done, own, other in zip(passed, chosen, others, strict=True)]
-    return chosen, passed
+    return chosen
 
 
 def _shortlists(

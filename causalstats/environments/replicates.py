@@ -106,7 +106,7 @@ class RepeatCoCo(RepeatInBatches):
             fit = least_squares(grams[replicates][..., at[:, None], at], sizes[replicates])
             return Verdict(task, support, centring.centred(support, fit), lambda: self._bench(support).noise)
 
-        chosen, _ = decide(task, judge, self._candidates(grams), [self.leaders[0]], len(grams), _SHORTLIST)
+        chosen = decide(task, judge, self._candidates(grams), [self.leaders[0]], len(grams), _SHORTLIST)
         coefficients, bread = np.zeros((len(grams), task.width)), np.zeros((len(grams), task.width, task.width))
         weights, groups = np.ones(sizes.shape), defaultdict(list)
         for replicate, support in enumerate(chosen):

@@ -73,11 +73,10 @@ class Bench:
 
 @dataclass(frozen=True, eq=False)
 class Selection:
-    """The chosen set, whether any set was invariant, and how the candidates were found."""
+    """The chosen set, and how the candidates were found."""
 
     bench: Bench
     support: Support
-    passed: bool
     exhaustive: bool
     screen: Screen
     candidates: Candidates
@@ -112,5 +111,5 @@ def select(bench: Bench, exhaustive: bool) -> Selection:
 def _round(bench: Bench, screen: Screen, exhaustive: bool, first: list[Support]) -> Selection:
     terms = len(bench.task.terms)
     candidates = screen.coarse(2**terms).every_subset(np.arange(terms)) if exhaustive else local_search(screen)
-    (support,), (passed,) = decide(bench.task, bench, candidates, first, 1, _SHORTLIST[bench.task.gaussian])
-    return Selection(bench, support, bool(passed), exhaustive, screen, candidates)
+    (support,) = decide(bench.task, bench, candidates, first, 1, _SHORTLIST[bench.task.gaussian])
+    return Selection(bench, support, exhaustive, screen, candidates)

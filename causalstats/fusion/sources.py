@@ -3,14 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg
 
 from causalstats.data import Design
 from causalstats.data.basis import independent_columns
 from causalstats.exceptions import DataError, IdentificationError, SeparationError, listed
 from causalstats.fusion.algebra import invert
 from causalstats.fusion.evidence import Estimate, Pair
-from causalstats.inference.regression import Regression, in_units, pooled_factor, regress
+from causalstats.inference.regression import Regression, bread_root, in_units, regress
 
 EXPERIMENT, OBSERVATIONAL = 0, 1
 _ONLY = np.eye(2)
@@ -140,7 +139,7 @@ def _fit(design: Design, cov_type: str, source: int, columns: np.ndarray) -> tup
     try:
         if design.layout.family == "gaussian":
             fit = model = regress(design, cov_type, columns, _ONLY[source])
-            root = linalg.lapack.dtrtri(pooled_factor(design, columns, _ONLY[source])[:-1, :-1])[0]
+            root = bread_root(design, columns, _ONLY[source])
             bread = root @ root.T
         else:
             model = regress(design, "nonrobust", columns, _ONLY[source], dispersed=True)

@@ -95,7 +95,7 @@ def in_units(
     cells = design.samples.counts[weights > 0].sum() * len(params)
     if design.layout.family != "gaussian" or not design.in_memory or cells > _REFINED_CELLS:
         return params, covariance
-    root = linalg.lapack.dtrtri(pooled_factor(design, np.arange(len(basis.kept)), weights)[:-1, :-1])[0]
+    root = bread_root(design, np.arange(len(basis.kept)), weights)
     spread, slope, squares = basis.matrix @ root, np.zeros(len(root)), 0.0
     for rows in design.parts:
         if (own := weights[rows.sample]).any():
@@ -137,6 +137,11 @@ def pooled_factor(design: Design, columns: np.ndarray, sample_weights: np.ndarra
     """The triangular factor of the weighted ``[columns, outcome]`` over all samples."""
     roots = design.roots[:, :, np.append(columns, -1)] * np.sqrt(sample_weights)[:, None, None]
     return triangle(roots.reshape(-1, len(columns) + 1))
+
+
+def bread_root(design: Design, columns: np.ndarray, sample_weights: np.ndarray) -> np.ndarray:
+    """The triangular R for which ``R @ R.T`` is the inverse of the columns' weighted cross-products."""
+    return linalg.lapack.dtrtri(pooled_factor(design, columns, sample_weights)[:-1, :-1])[0]
 
 
 def back_substitute(factor: np.ndarray) -> np.ndarray:

@@ -101,19 +101,17 @@ class Block:
     Attributes
     ----------
     counts, outcomes : (replicates, rows) in the population's order; one of them is None. Outcomes are standardised.
-    signs : (replicates, rows) the wild bootstrap's multipliers of the residuals
     """
 
     population: Population
     counts: np.ndarray | None = None
     outcomes: np.ndarray | None = None
-    signs: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.counts if self.counts is not None else self.outcomes)  # type: ignore[arg-type]
 
     def take(self, replicates: np.ndarray) -> "Block":
-        arrays = (self.counts, self.outcomes, self.signs)
+        arrays = (self.counts, self.outcomes)
         return Block(self.population, *(None if own is None else own[replicates] for own in arrays))
 
     def sizes(self) -> np.ndarray:
@@ -246,7 +244,7 @@ def _draw(refit: Refit, population: Population, kind: str, size: int, rng: np.ra
         signs = (2.0 * rng.integers(0, 2, (size, units.max() + 1), dtype=np.int8) - 1)[:, units]
         exog, endog = population.standardised[:, :-1], population.standardised[:, -1]
         fitted = np.einsum("nk,nk->n", exog, refit.fitted()[rows.sample])
-        return Block(population, outcomes=fitted + signs * (endog - fitted), signs=signs)
+        return Block(population, outcomes=fitted + signs * (endog - fitted))
     if kind == "pairs":
         counts = np.empty((size, len(rows)))
         for span in population.spans.values():

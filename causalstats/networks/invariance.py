@@ -1,11 +1,11 @@
 """A test that a predictor errs in the same way in every environment."""
 
 import numpy as np
-import pandas as pd
 
 from causalstats.data import Rows
 from causalstats.families import Family
 from causalstats.inference.hypothesis import TestResult
+from causalstats.inference.scores import group_sums
 from causalstats.networks.preparation import NARROW, Environments
 
 _MOST_INSTRUMENTS = 12
@@ -74,7 +74,7 @@ def _moments(family: Family, eta: np.ndarray, rows: Rows, instruments: np.ndarra
 
 
 def _by_unit(values: np.ndarray, rows: Rows) -> np.ndarray:
-    return values if rows.clusters is None else pd.DataFrame(values).groupby(rows.clusters).sum().to_numpy()
+    return values if rows.clusters is None else group_sums(rows.clusters, values)[1]
 
 
 def _equal_means(units: list[np.ndarray], masses: np.ndarray) -> TestResult:

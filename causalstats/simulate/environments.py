@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from causalstats.exceptions import choose, whole_number
+from causalstats.simulate.seeds import generator
 
 Draw = tuple[np.ndarray, dict[str, np.ndarray]]
 """One environment's outcome, and its columns by name."""
@@ -54,7 +55,7 @@ def five_cases(case: int, rows: int = 10_000, seed: int = 0, scales: Sequence[fl
     >>> five_cases(3, rows=100).truth.to_dict()
     {'x1': 2.0, 'x2': 1.0, 'x3': 1.5, 'z': 0.0}
     """
-    case, rows, rng = choose("case", whole_number("case", case, 1), _TRUTHS), _rows(rows), _generator(seed)
+    case, rows, rng = choose("case", whole_number("case", case, 1), _TRUTHS), _rows(rows), generator(seed)
     return _stack([_case(case, scale, rows, rng) for scale in scales], _TRUTHS[case], ("x1",))
 
 
@@ -66,7 +67,7 @@ def three_variables(rows: int = 10_000, seed: int = 0) -> Environments:
     >>> three_variables(rows=100).causes
     ['x1', 'x2']
     """
-    rows, rng = _rows(rows), _generator(seed)
+    rows, rng = _rows(rows), generator(seed)
     draws = [_shifted_causes(means, scale, "x3", rows, rng) for means, scale in (((2, 0.5), 2.0), ((3, -1), 0.5))]
     return _stack(draws, {"x1": 3, "x2": 2}, ("x1",))
 
@@ -79,7 +80,7 @@ def eills(rows: int = 1000, seed: int = 0) -> Environments:
     >>> eills(rows=100).causes
     ['x1', 'x2', 'x3']
     """
-    rows, rng, draws = _rows(rows), _generator(seed), []
+    rows, rng, draws = _rows(rows), generator(seed), []
     for second in (False, True):
         u = rng.normal(size=(13, rows))
         x = {1: u[1], 4: u[4] ** 2 - 1 if second else u[4], 12: u[12]}
@@ -101,7 +102,7 @@ def negdro(columns: int = 100, rows: int = 20_000, seed: int = 0) -> Environment
     >>> negdro(columns=6, rows=100).causes
     ['x1', 'x3']
     """
-    columns, rows, rng, draws = whole_number("columns", columns, 5), _rows(rows), _generator(seed), []
+    columns, rows, rng, draws = whole_number("columns", columns, 5), _rows(rows), generator(seed), []
     means = np.array([[1.0], [2], [-1], [-2], [1]])
     shifts = [0 * means, rng.normal(0, 3, (5, rows)), means, rng.uniform(-1, 1, (5, rows))]
     for number, shift in enumerate(shifts):
@@ -127,7 +128,7 @@ def random_graph(columns: int = 10, rows: int = 2000, seed: int = 0, environment
     >>> len(random_graph(columns=20, rows=100).causes)
     4
     """
-    columns, rows, rng = whole_number("columns", columns, 8), _rows(rows), _generator(seed)
+    columns, rows, rng = whole_number("columns", columns, 8), _rows(rows), generator(seed)
 
     def signed(low: float, high: float, size: int) -> np.ndarray:
         return rng.choice([-1, 1], size) * rng.uniform(low, high, size)
@@ -197,7 +198,3 @@ def _numbered(values: list) -> dict:
 
 def _rows(rows: int) -> int:
     return whole_number("rows", rows, 1)
-
-
-def _generator(seed: int) -> np.random.Generator:
-    return np.random.default_rng(whole_number("seed", seed, 0))

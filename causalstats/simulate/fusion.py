@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from causalstats.exceptions import OptionError, non_negative, whole_number
+from causalstats.simulate.seeds import generator
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -67,7 +68,7 @@ def confounded(
     >>> sim.delta.round(2).tolist()
     [1.0, 1.0, 0.0]
     """
-    rng = np.random.default_rng(whole_number("seed", seed, 0))
+    rng = generator(seed)
     if loadings is None:
         loadings = rng.standard_normal(
             (whole_number("treatments", treatments, 1), whole_number("confounders", confounders, 1))

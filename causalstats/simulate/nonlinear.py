@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import special
 
 from causalstats.exceptions import DataError, OptionError, choose, probability, whole_number
+from causalstats.simulate.seeds import generator
 
 Draw = tuple[np.ndarray, np.ndarray, np.ndarray]
 """One environment's outcome, its covariates, and the outcome's mean given its causes."""
@@ -55,7 +56,7 @@ def mixture(classes: int = 5, environments: int = 5, rows: int = 1000, seed: int
     ((25000, 8), 0.92)
     """
     labels = np.repeat(np.arange(whole_number("classes", classes, 2)), whole_number("rows", rows, 1))
-    rng, distance = _generator(seed), np.sqrt(1.5 * classes)
+    rng, distance = generator(seed), np.sqrt(1.5 * classes)
 
     def draw(percent: float) -> Draw:
         causes = rng.normal(size=(len(labels), classes)) + distance * np.eye(classes)[labels]
@@ -77,7 +78,7 @@ def two_dimensional(rows: int = 1000, seed: int = 0) -> PredictionTask:
     >>> two_dimensional(rows=100, seed=0).exog.columns.tolist()
     ['x1', 'z']
     """
-    rng, rows = _generator(seed), whole_number("rows", rows, 1)
+    rng, rows = generator(seed), whole_number("rows", rows, 1)
 
     def draw(strength: float | None) -> Draw:
         cause = rng.uniform(-2, 4, rows) if strength is None else rng.normal(1, 0.5, rows)
@@ -121,7 +122,7 @@ def curved_effects(
     choose("family", family, ("gaussian", "binomial", "poisson"))
     if len(strengths) < 2 or not all(strengths):
         raise OptionError(f"strengths must hold two or more numbers other than 0, not {strengths!r}.")
-    rng, rows = _generator(seed), whole_number("rows", rows, 1)
+    rng, rows = generator(seed), whole_number("rows", rows, 1)
     powers = (-1.0) ** np.arange(whole_number("spurious", spurious, 0))
     irrelevant = whole_number("irrelevant", irrelevant, 0)
 
@@ -177,7 +178,7 @@ def colored_mnist(
         )
     chances = np.array([probability("flips", flip) for flip in flips] + [probability("test_flip", test_flip)])
     noise = probability("label_noise", label_noise) if label_noise else 0.0
-    rng, count = _generator(seed), len(images)
+    rng, count = generator(seed), len(images)
     order, training = rng.permutation(count), count - count // 6
     env = np.where(np.arange(count) < training, np.arange(count) * len(flips) // training, len(flips))
     pixels = images[order, ::2, ::2].reshape(count, -1).astype(np.float32) / np.float32(images.max() or 1)
@@ -189,10 +190,6 @@ def colored_mnist(
     return PredictionTask(
         endog[:training], exog[:training], env[:training], endog[training:], exog[training:], mean[training:]
     )
-
-
-def _generator(seed: int) -> np.random.Generator:
-    return np.random.default_rng(whole_number("seed", seed, 0))
 
 
 def _numbered(stem: str, count: int) -> list[str]:
