@@ -1,16 +1,17 @@
 """A design from an outcome and a matrix, with no intercept added."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from causalstats.data import columns, frames
-from causalstats.data.assembly import assemble, refuse_empty, refuse_missing, refuse_repeated
+from causalstats.data.assembly import assemble, offset_columns, refuse_empty, refuse_missing, refuse_repeated
 from causalstats.data.design import Design
 from causalstats.data.layout import Layout
 from causalstats.data.matrices import constant_column, incomplete_rows, numeric_matrix
-from causalstats.data.sources import Source, usable
+from causalstats.data.sources import Extras, Source
 from causalstats.exceptions import DataError, listed
 
 
@@ -34,7 +35,9 @@ def from_arrays(sources: Sequence[Source], family: str, drop: bool) -> Design:
     names = _numbered(width, constant) if first is None else names
     terms: dict[str, tuple[int, ...]] = {name: (position,) for position, name in enumerate(names)}
     layout = Layout(str(outcome.name), names, terms, constant, family, classes, first is not None)
-    return Design(layout, *assemble(sources, extras, masks, values, exogs), absent)
+    environment, offsets = sources[0].column_of("env", extras[0], first), offset_columns(sources, extras[0], first)
+    layout = replace(layout, environment=environment, offsets=offsets)
+    return assemble(layout, sources, extras, masks, values, exogs, absent)
 
 
 def _like(first: pd.DataFrame, table: pd.DataFrame, source: str) -> tuple[pd.DataFrame, tuple[int, ...]]:
@@ -53,7 +56,7 @@ def _like(first: pd.DataFrame, table: pd.DataFrame, source: str) -> tuple[pd.Dat
 
 def _complete(
     source: Source, exog: np.ndarray, names: Sequence[str], drop: bool
-) -> tuple[pd.Series, np.ndarray, dict[str, pd.Series], np.ndarray]:
+) -> tuple[pd.Series, np.ndarray, Extras, np.ndarray]:
     """The outcome and covariates of the complete rows; the extra columns of all rows; and a mask of the complete."""
     if exog.shape[1] != len(names) or not names:
         raise DataError(
@@ -64,11 +67,11 @@ def _complete(
     index = frames.own_index(source.endog) if index is None else index
     endog = columns.tidy(frames.as_vector(source.endog, "y", len(exog), index))
     extras = source.extras(len(exog), index)
-    mask, gappy = usable(extras, len(exog)), []
+    mask, gappy = extras.usable(), []
     for gaps in (incomplete_rows(exog, names), columns.gaps(endog)):
         mask = mask if gaps is None else mask & ~gaps
     if not mask.all():
-        gappy = [vector.name for vector in (endog, *extras.values()) if vector.hasnans]
+        gappy = [vector.name for vector in (endog, *extras.columns.values()) if vector.hasnans]
         gappy += [names[at] for at in np.flatnonzero(np.isnan(exog[~mask]).any(axis=0)).tolist()]
         refuse_missing(() if drop else gappy)
         exog, endog = exog[mask], columns.take(endog, np.flatnonzero(mask))

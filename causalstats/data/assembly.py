@@ -9,51 +9,96 @@ import numpy as np
 import pandas as pd
 
 from causalstats.data import labels, limits
-from causalstats.data.design import Samples
-from causalstats.data.rows import Rows
-from causalstats.data.sources import Source
+from causalstats.data.design import Design, Origin, Samples
+from causalstats.data.layout import Layout
+from causalstats.data.rows import Index, Rows
+from causalstats.data.sources import OFFSETS, Extras, Source
 from causalstats.exceptions import DataError, listed
 
 
 def assemble(
+    layout: Layout,
     sources: Sequence[Source],
-    extras: Sequence[dict[str, pd.Series]],
+    extras: Sequence[Extras],
     masks: Sequence[np.ndarray],
     endog: np.ndarray,
     exogs: Sequence[np.ndarray],
-) -> tuple[Samples, tuple[Rows, ...]]:
+    absent: dict[int, tuple[int, ...]],
+) -> Design:
     """One part for each source. ``endog`` is stacked, and ``exogs`` has the rows under each source's mask."""
-    counts = np.array([len(exog) for exog in exogs])
-    samples = count_sources(sources, counts, np.array([len(mask) for mask in masks]))
-    parts = []
-    for number, (own, mask, exog, end) in enumerate(zip(extras, masks, exogs, np.cumsum(counts), strict=True)):
+    tallies = np.array([(own.count(mask), own.count(~mask)) for own, mask in zip(extras, masks, strict=True)])
+    samples, parts, origins = count_sources(sources, *tallies.T), [], []
+    endogs = np.split(endog, np.cumsum([len(exog) for exog in exogs[:-1]], dtype=int))
+    for number, (source, own, mask, exog) in enumerate(zip(sources, extras, masks, exogs, strict=True)):
         kept = slice(None) if len(exog) == len(mask) else mask
-        start, sample, weights, clusters = end - len(exog), np.full(len(exog), number, dtype=np.int8), None, None
-        if "env" in own:
-            levels, codes = own["env"].dtype.categories, own["env"].array.codes
-            sample = codes[kept]
-            found, lost = np.bincount(sample, minlength=len(levels)), labels.tally(codes[~mask], len(levels))
-            samples = count_environments(samples, own["env"].name, levels, found, lost)
+        sample = np.full(len(exog), number, dtype=np.int16)
+        if (env := own.columns.get("env")) is not None:
+            sample, found, lost = env.array.codes[kept], own.count(mask, True), own.count(~mask, True)
+            samples = count_environments(samples, env.name, env.dtype.categories, found, lost)
             sample = sample if found.all() else (np.cumsum(found > 0) - 1).astype(np.int16)[sample]
-        if samples.weighted:
-            weights = own["weights"].to_numpy()[kept] if "weights" in own else np.ones(len(exog))
-        if "clusters" in own:
-            labels.refuse_ambiguous(labels.used(own["clusters"]), own["clusters"].name)
-            clusters = own["clusters"].array.codes[kept] * np.int64(len(sources)) + number
-        elif samples.clustered:  # Two sources never share a cluster, and a row without one is its own.
-            clusters = np.arange(len(exog)) * len(sources) + number
-        parts.append(Rows(endog[start:end], exog, sample, weights, clusters))
-        _refuse_totals(parts[-1], sources[number])
-    return samples, tuple(parts)
+        rows = Rows(endogs[number], exog, sample)
+        _refuse_totals(rows, source)
+        if (clusters := own.columns.get("clusters")) is not None:
+            labels.refuse_ambiguous(labels.used(clusters), clusters.name)
+            rows = replace(rows, clusters=clusters.array.codes[kept])
+        unit = own.total_weight(mask) / tallies[number, 0]
+        rows, origin = with_extras(rows, own, kept, unit, layout, sources, number)
+        parts.append(rows)
+        origins.append(origin)
+    return Design(layout, samples, tuple(parts), absent, tuple(origins))
 
 
-def count_sources(sources: Sequence[Source], complete: np.ndarray, rows: np.ndarray) -> Samples:
-    """One sample for each source, from its numbers of complete rows and of all rows."""
+def with_extras(
+    rows: Rows,
+    extras: Extras,
+    kept: Index,
+    mean_weight: float,
+    layout: Layout,
+    sources: Sequence[Source],
+    number: int,
+    first: int = 0,
+) -> tuple[Rows, Origin]:
+    """Give rows of source ``number`` their weights, frequencies and offset. What one source has, all have.
+
+    ``first`` is where the numbers start for rows that are each a cluster of their own.
+    """
+
+    def filled(values: np.ndarray | None, neutral: float, *roles: str) -> np.ndarray | None:
+        wanted = any(getattr(source, role) is not None for source in sources for role in roles)
+        return np.full(len(rows), neutral) if values is None and wanted else values
+
+    weights = filled(extras.values("weights", kept), 1.0, "weights")
+    frequencies = filled(extras.values("freq_weights", kept), 1.0, "freq_weights")
+    rows = replace(
+        rows,
+        weights=None if weights is None else weights / mean_weight,
+        frequencies=frequencies,
+        offset=filled(extras.offset(kept), 0.0, *OFFSETS),
+    )
+    if any(source.clusters is not None for source in sources):
+        if rows.clusters is None and frequencies is not None and rows.nobs > len(rows):
+            kept = np.repeat(np.arange(extras.rows)[kept], frequencies.astype(np.intp))
+            rows = replace(rows.expanded(), frequencies=np.ones(len(kept)))
+        # An observation without a cluster is its own, and two sources never share one.
+        clusters = first + np.arange(len(rows)) if rows.clusters is None else rows.clusters
+        rows = replace(rows, clusters=clusters * np.int64(len(sources)) + number)
+    origin = Origin(extras.index, kept, rows.offset)
+    if rows.offset is not None and layout.family == "gaussian":
+        rows = replace(rows, endog=rows.endog - rows.offset, offset=None)
+    return rows, origin
+
+
+def offset_columns(sources: Sequence[Source], extras: Extras, frame: pd.DataFrame | None) -> dict[str, str | None]:
+    """The kinds of offset that any source has, each with the first source's column for it, if there is one."""
+    given = [role for role in OFFSETS if any(getattr(source, role) is not None for source in sources)]
+    return {role: sources[0].column_of(role, extras, frame) for role in given}
+
+
+def count_sources(sources: Sequence[Source], complete: np.ndarray, dropped: np.ndarray) -> Samples:
+    """One sample for each source, from its numbers of complete and of dropped observations."""
     weighted = any(source.weights is not None for source in sources)
     clustered = any(source.clusters is not None for source in sources)
-    return Samples(
-        "source", tuple(source.name for source in sources), complete, rows - complete, 0, weighted, clustered
-    )
+    return Samples("source", tuple(source.name for source in sources), complete, dropped, 0, weighted, clustered)
 
 
 def count_environments(source: Samples, name: Any, levels: pd.Index, complete: np.ndarray, lost: np.ndarray) -> Samples:

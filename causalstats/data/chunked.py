@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from causalstats.data import columns, frames, labels, limits
-from causalstats.data.assembly import count_environments, count_sources, refuse_empty
-from causalstats.data.design import Design, Samples
+from causalstats.data.assembly import count_environments, count_sources, refuse_empty, with_extras
+from causalstats.data.design import Design, Origin, Samples
 from causalstats.data.encoder import Columns, Complete, Encoder
 from causalstats.data.expressions import expression
 from causalstats.data.layout import Layout
 from causalstats.data.rows import Rows
-from causalstats.data.sources import EXTRAS, Source
+from causalstats.data.sources import EXTRAS, OFFSETS, Source
 from causalstats.data.tables import (
     Table,
     absent_columns,
@@ -24,12 +24,12 @@ from causalstats.data.tables import (
     outcome_column,
     unrecorded,
 )
-from causalstats.data.terms import Piece, build
+from causalstats.data.terms import Piece
 from causalstats.exceptions import DataError, OptionError
 
 
 def from_partitions(
-    sources: Sequence[Source], formula: str, scope: Mapping[str, Any], family: str, drop: bool
+    sources: Sequence[Source], formula: str, scope: Mapping[str, Any], family: str, drop: bool, absorb: bool
 ) -> Design:
     """One pass finds the levels, environments and counts; each later pass encodes the partitions with them."""
     import dask
@@ -42,23 +42,34 @@ def from_partitions(
     _refuse_whole_columns([item.text for item in code if item.learns or item.reads_other_rows])
     readers, pieces, surveys = [], [], []
     stand_ins: Columns = {}
+    bare = [replace(source, data=None) for source in sources]
     for number, (source, frame) in enumerate(zip(sources, given, strict=True)):
         names = frame.columns.map(str)
         lacking = unrecorded(encoder, names) if number else ()
         pieces.append(_partitions(source, frame, needed(encoder, outcome, names, lacking)))
-        bare = replace(source, data=None) if _is_chunked(source) else source
         readers.append(_Reader(bare, number, encoder, encoder.functions, outcome, drop, lacking, stand_ins))
         surveys.append(dask.compute(*_each(_Reader.survey, readers[-1], pieces[-1]), traverse=False))
         gappy = list(dict.fromkeys(name for survey in surveys[-1] for name in survey.gappy))
         refuse_empty(source, sum(own.rows for own in surveys[-1]), sum(own.complete for own in surveys[-1]), gappy)
         stand_ins = _examples(surveys[0])
-    layout = _layout(encoder, outcome, [survey for own in surveys for survey in own])
+    first = sources[0]
+    environment, *offsets = (own if isinstance(own, str) else None for own in (first.env, first.offset, first.exposure))
+    layout = _layout(encoder, outcome, [survey for own in surveys for survey in own], environment if absorb else None)
+    offsets = {
+        role: name
+        for role, name in zip(OFFSETS, offsets, strict=True)
+        if any(getattr(own, role) is not None for own in sources)
+    }
+    layout = replace(layout, environment=environment, offsets=offsets)
     samples = _samples(sources, surveys)
     absent = {reader.number: absent_columns(layout, reader.lacking) for reader in readers if reader.lacking}
     parts = []
-    for reader, own in zip(readers, pieces, strict=True):
-        parts += _each(_Reader.rows, replace(reader, layout=layout, samples=samples), own)
-    return _with_intercept(Design(layout, samples, tuple(parts), absent))
+    for reader, own, seen in zip(readers, pieces, surveys, strict=True):
+        mean_weight = sum(survey.weight for survey in seen) / sum(survey.complete for survey in seen)
+        parts += _each(_Reader.rows, replace(reader, layout=layout, samples=samples, mean_weight=mean_weight), own)
+    return _with_intercept(
+        Design(layout, samples, tuple(part[0] for part in parts), absent, tuple(part[1] for part in parts))
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +84,8 @@ class _Survey:
 
     rows: int
     complete: int
+    dropped: int
+    weight: float
     gappy: list[Any]
     declared: list[str]
     examples: Columns
@@ -84,7 +97,7 @@ class _Survey:
 class _Reader:
     """Reads the partitions of one source, on a worker. It carries the functions that pickling takes from an encoder."""
 
-    source: Source
+    sources: Sequence[Source]
     number: int
     encoder: Encoder
     functions: dict[str, Any] | None
@@ -94,6 +107,7 @@ class _Reader:
     stand_ins: Columns
     layout: Layout | None = None
     samples: Samples | None = None
+    mean_weight: float = 1.0
 
     def survey(self, partition: pd.DataFrame, position: int) -> _Survey:
         encoder, table, rows = self._complete(partition)
@@ -102,45 +116,49 @@ class _Reader:
         chosen = [np.arange(min(len(rows), 20))]
         for value in rows.values.values():
             if value.factor is not None:
-                chosen.append(np.flatnonzero(~pd.Series(value.factor.array.codes).duplicated())[: limits.COLUMNS + 2])
+                chosen.append(np.flatnonzero(~pd.Series(value.factor.array.codes).duplicated())[: limits.SAMPLES + 2])
         examples = {name: _example(column, np.unique(np.concatenate(chosen))) for name, column in rows.columns.items()}
         environments = tallies = None
-        if (env := table.extras.get("env")) is not None:
-            levels, codes = env.dtype.categories, env.array.codes
+        if (env := table.extras.columns.get("env")) is not None:
+            levels = env.dtype.categories
             remedy = "Merge similar ones; is it continuous?"
             limits.enforce(len(labels.used(env)), limits.SAMPLES, f"The number of environments in {env.name!r}", remedy)
             environments = labels.from_codes(np.arange(len(levels)), levels, env.name)
-            tallies = np.array([labels.tally(codes[mask], len(levels)) for mask in (rows.mask, ~rows.mask)])
+            tallies = np.array([table.extras.count(mask, True) for mask in (rows.mask, ~rows.mask)])
         gappy = [] if len(rows) else table.gappy
-        return _Survey(table.rows, len(rows), gappy, table.declared, examples, environments, tallies)
+        return _Survey(
+            table.rows,
+            table.extras.count(rows.mask),
+            table.extras.count(~rows.mask),
+            table.extras.total_weight(rows.mask),
+            gappy,
+            table.declared,
+            examples,
+            environments,
+            tallies,
+        )
 
-    def rows(self, partition: pd.DataFrame, position: int) -> Rows:
+    def rows(self, partition: pd.DataFrame, position: int) -> tuple[Rows, Origin]:
         assert self.layout is not None and self.layout.encoder is not None and self.samples is not None
-        encoder, table, rows = self._complete(partition)
-        size, kept = len(rows), np.flatnonzero(rows.mask)
-        extras = {role: columns.take(own, kept) if size < table.rows else own for role, own in table.extras.items()}
+        _, table, complete = self._complete(partition)
+        size, kept, extras = len(complete), np.flatnonzero(complete.mask), table.extras.columns
         exog, endog = np.zeros((0, len(self.layout.names))), np.zeros(0)
         if size:
-            endog = columns.outcome(outcome_column(self.outcome, rows), "gaussian")[0]
-            exog = build(encoder.terms, rows.values, self.layout.encoder.levels, size)[0]
+            endog = columns.outcome(outcome_column(self.outcome, complete), "gaussian")[0]
+            exog = self.layout.encoder.build(complete)[0]
             exog[:, absent_columns(self.layout, self.lacking)] = 0.0
-        sample, weights, clusters = np.full(size, self.number, dtype=np.int16), None, None
+        sample = np.full(size, self.number, dtype=np.int16)
         if "env" in extras:
-            sample = labels.places(extras["env"], self.samples.labels, "env").astype(np.int16)[
-                extras["env"].array.codes
-            ]
-        if self.samples.weighted:
-            weights = extras["weights"].to_numpy() if "weights" in extras else np.ones(size)
-        if self.samples.clustered:
-            clusters = _identifiers(extras["clusters"]) if "clusters" in extras else np.arange(size) + (position << 32)
-            clusters = 2 * clusters + self.number
-        return Rows(endog, exog, sample, weights, clusters)
+            sample = labels.numbered(columns.take(extras["env"], kept), self.samples.labels).astype(np.int16)
+        clusters = _identifiers(columns.take(extras["clusters"], kept)) if "clusters" in extras else None
+        rows = Rows(endog, exog, sample, clusters=clusters)
+        return with_extras(
+            rows, table.extras, kept, self.mean_weight, self.layout, self.sources, self.number, position << 32
+        )
 
     def _complete(self, partition: pd.DataFrame) -> tuple[Encoder, Table, Complete]:
-        encoder = replace(self.encoder, functions=self.functions)
-        table = Table.read(
-            self.source, frames.as_frame(partition, self.source.name), encoder, self.outcome, self.lacking
-        )
+        encoder, source = replace(self.encoder, functions=self.functions), self.sources[self.number]
+        table = Table.read(source, frames.as_frame(partition, source.name), encoder, self.outcome, self.lacking)
         return encoder, table, complete_rows(encoder, self.outcome, [table], self.stand_ins, self.drop)
 
 
@@ -191,16 +209,16 @@ def _examples(surveys: Sequence[_Survey]) -> Columns:
     return {name: columns.stack([table[name] for table in tables]) for name in tables[0]}
 
 
-def _layout(encoder: Encoder, outcome: Piece, surveys: Sequence[_Survey]) -> Layout:
+def _layout(encoder: Encoder, outcome: Piece, surveys: Sequence[_Survey], absorb: str | None) -> Layout:
     examples = _examples(surveys)
     rows = encoder.complete(examples, np.ones(len(next(iter(examples.values()))), dtype=bool), [outcome])
     columns.outcome(outcome_column(outcome, rows), "gaussian")
-    return learn_layout(encoder, outcome, rows, {name for survey in surveys for name in survey.declared})[0]
+    return learn_layout(encoder, outcome, rows, {name for survey in surveys for name in survey.declared}, absorb)[0]
 
 
 def _samples(sources: Sequence[Source], surveys: Sequence[Sequence[Any]]) -> Samples:
-    complete, rows = np.array([np.sum([(one.complete, one.rows) for one in own], axis=0) for own in surveys]).T
-    samples = count_sources(sources, complete, rows)
+    complete, dropped = np.array([np.sum([(one.complete, one.dropped) for one in own], axis=0) for own in surveys]).T
+    samples = count_sources(sources, complete, dropped)
     if sources[0].env is None:
         return samples
     env = labels.stack([survey.environments for survey in surveys[0]])

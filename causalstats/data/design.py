@@ -7,12 +7,13 @@ from functools import cached_property, reduce
 from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 
 from causalstats.data import limits
 from causalstats.data.basis import Basis
 from causalstats.data.layout import Layout
 from causalstats.data.moments import Moments
-from causalstats.data.rows import Rows
+from causalstats.data.rows import Index, Rows
 from causalstats.data.terms import term_name
 from causalstats.exceptions import listed
 from causalstats.families import FAMILIES, Family
@@ -24,7 +25,7 @@ T = TypeVar("T")
 @stored
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """The environments or the sources, with the rows used and the rows dropped in each.
+    """The environments or the sources, with the observations used and dropped in each, frequencies counted.
 
     ``unplaced`` counts the rows that were dropped because their environment is missing, or has no complete row.
     """
@@ -42,16 +43,27 @@ class Samples:
 
 
 @dataclass(frozen=True, eq=False)
+class Origin:
+    """Where a part's rows came from: the table's row labels, which of them are used, and their offset."""
+
+    index: pd.Index
+    kept: Index
+    offset: np.ndarray | None
+
+
+@dataclass(frozen=True, eq=False)
 class Design:
     """Rows in one or more parts, in memory or as Dask tasks.
 
     ``absent`` gives, by sample number, the columns that a source does not record. They hold 0 in its rows.
+    ``origins`` has one item for each part, or none if the rows are no longer the user's.
     """
 
     layout: Layout
     samples: Samples
     parts: tuple[Any, ...]
     absent: dict[int, tuple[int, ...]] = field(default_factory=dict)
+    origins: tuple[Any, ...] = ()
 
     @property
     def family(self) -> Family:
@@ -89,10 +101,31 @@ class Design:
         )
         return Rows.stack(self.reduce(lambda rows: [rows], operator.add))
 
+    @property
+    def index(self) -> pd.Index:
+        """The user's label for each of ``rows``, or its position in an array. Sources follow one another."""
+        indexes = [origin.index[origin.kept] for origin in self._origins] or [pd.RangeIndex(len(self.rows))]
+        return indexes[0].append(indexes[1:]) if len(indexes) > 1 else indexes[0]
+
+    @property
+    def offset(self) -> np.ndarray | None:
+        """What the fitted linear predictor of each of ``rows`` includes beside ``exog @ params``, in every family."""
+        if not self.layout.offsets:
+            return None
+        return np.concatenate([origin.offset for origin in self._origins]) if self.origins else self.rows.offset
+
+    @cached_property
+    def _origins(self) -> tuple[Origin, ...]:
+        if self.in_memory:
+            return self.origins
+        import dask
+
+        return dask.compute(*self.origins, traverse=False)
+
     def with_rows(self, rows: Rows) -> "Design":
         """The same problem on other rows, such as a resample. It finds its own basis."""
-        counts = np.bincount(rows.sample, minlength=len(self.samples))
-        return replace(self, samples=replace(self.samples, counts=counts), parts=(rows,))
+        samples = replace(self.samples, counts=rows.counts(len(self.samples)))
+        return replace(self, samples=samples, parts=(rows,), origins=())
 
     def without(self, sample: int) -> "Design":
         """The same problem with one sample fewer. The others' summaries are kept, not computed again."""
@@ -101,7 +134,8 @@ class Design:
         samples = replace(
             self.samples, labels=labels, counts=self.samples.counts[others], dropped=self.samples.dropped[others]
         )
-        design = replace(self, samples=samples, parts=(replace(rows, sample=rows.sample - (rows.sample > sample)),))
+        rows = replace(rows, sample=rows.sample - (rows.sample > sample))
+        design = replace(self, samples=samples, parts=(rows,), origins=())
         vars(design)["moments"] = self.moments.take(others)
         return design
 
@@ -140,7 +174,7 @@ class Design:
         layout, counts, kept, notes = self.layout, self.samples.counts, set(self.basis.kept.tolist()), []
         dropped = [name for at, name in enumerate(layout.names) if at not in kept]
         if layout.encoder is not None:  # A factor with one level has no column at all.
-            dropped += [name for name in map(term_name, layout.encoder.terms) if name not in layout.terms]
+            dropped += [name for name in map(term_name, layout.encoder.built_terms) if name not in layout.terms]
         if dropped:
             notes.append(
                 f"Omitted because of collinearity: {listed(dropped, 50)}. Each is an exact combination of the columns "

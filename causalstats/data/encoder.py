@@ -11,10 +11,21 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from causalstats.data import columns, frames, labels
 from causalstats.data.expressions import Expression, expression
-from causalstats.data.terms import Piece, Term, build, parse, refuse_oversized, term_name, variables_of
+from causalstats.data.terms import (
+    INTERCEPT,
+    Piece,
+    Term,
+    build,
+    parse,
+    products,
+    refuse_oversized,
+    term_name,
+    variables_of,
+)
 from causalstats.data.values import BUILT_IN, Value, evaluate
 from causalstats.exceptions import DataError, listed
 from causalstats.storage import UNSAVED, stored
@@ -54,6 +65,7 @@ class Encoder:
     constants : numbers and lists of the caller's that it refers to
     state, levels : what transforms such as ``center`` learned, and each factor's levels
     entangled : the pieces whose value in one row depends on the other rows, in a way that is not remembered
+    absorbed : the piece whose main effect is left to the environments' own levels, and has no columns
     functions : the caller's code that it refers to; None in a result from a file, whose formula is not trusted
     """
 
@@ -63,6 +75,7 @@ class Encoder:
     state: dict[str, Any] = field(default_factory=dict)
     levels: dict[str, list[Any]] = field(default_factory=dict)
     entangled: tuple[str, ...] = ()
+    absorbed: str | None = None
     functions: dict[str, Any] | None = field(default=None, metadata=UNSAVED)
 
     @classmethod
@@ -91,7 +104,55 @@ class Encoder:
 
     @property
     def pieces(self) -> list[Piece]:
-        return list(dict.fromkeys(piece for term in self.terms for piece in term if piece[1] != "literal"))
+        return list(dict.fromkeys(piece for term in self.built_terms for piece in term if piece[1] != "literal"))
+
+    @property
+    def built_terms(self) -> list[Term]:
+        return [term for term in self.terms if term_name(term) != self.absorbed]
+
+    def main_effect(self, name: str, rows: Complete) -> str | None:
+        """The term, beside others, that gives each value of a column a level of its own, whatever its contrasts."""
+        for term in self.terms if len(self.terms) > 1 else ():
+            text, how = term[0]
+            if len(term) > 1 or variables_of(term[0], self.variables) != [name]:
+                continue
+            value = rows.values[text]
+            if (
+                value.factor is None
+                or not value.spans_intercept
+                or not (how == "lookup" or expression(text).takes_labels)
+            ):
+                continue
+            found = labels.used(value.factor).tolist()
+            levels, reduced = value.levels or found, self._is_reduced(text, rows)
+            saturated = set(levels) == set(found) and len(value.column_names(text, levels, reduced)) + reduced == len(
+                found
+            )
+            if saturated and reduced == (INTERCEPT in self.terms):
+                return text
+        return None
+
+    def build(self, rows: Complete) -> tuple[np.ndarray, list[list[str]]]:
+        """The matrix of these rows, and the names of each built term's columns."""
+        structure = self._products(rows.values)
+        return build([structure[term] for term in self.built_terms], rows.values, self.levels, len(rows))
+
+    def absorbed_names(self, rows: Complete) -> tuple[str, ...]:
+        """The names that the absorbed term's columns would have."""
+        if (text := self.absorbed) is None:
+            return ()
+        return tuple(rows.values[text].column_names(text, self.levels[text], self._is_reduced(text, rows)))
+
+    def absorbed_coding(self, wanted: Sequence[Any], reduced: bool) -> sparse.csr_array:
+        """(labels, columns): what the absorbed term's columns would hold for each of these labels."""
+        assert self.absorbed is not None
+        text, levels = self.absorbed, self.levels[self.absorbed]
+        value = Value({})
+        if ((text, "python"),) in self.terms:  # Only its contrasts are wanted, so any one row will do.
+            self._refuse_unusable({}, [(text, "python")])
+            value = evaluate(expression(text), dict.fromkeys(self.variables, pd.Series([0])), self._scope, {})
+        places = {level: place for place, level in enumerate(levels)}
+        return sparse.csr_array(value.coding(text, levels, reduced, sparse=True))[[places[label] for label in wanted]]
 
     def complete(self, data: Columns, mask: np.ndarray, extra: Sequence[Piece] = ()) -> Complete:
         """Evaluate every piece on the rows under ``mask`` that are not missing, and that no transform makes missing."""
@@ -127,14 +188,14 @@ class Encoder:
     def learn(self, rows: Complete, declared: Collection[str]) -> "Encoder":
         """The encoder with what the training rows teach. ``declared`` names the columns of a categorical dtype."""
         factors, sizes = {}, {}
-        for text, how in self.pieces:
+        for text, how in replace(self, absorbed=None).pieces:
             value = rows.values[text]
             if value.factor is not None:
                 factors[text] = labels.used(value.factor)
-                if how == "lookup" and text not in declared:
+                if how == "lookup" and text not in (*declared, self.absorbed):
                     labels.refuse_numbers_as_text(value.factor)
             sizes[text] = len(factors[text]) - 1 if text in factors else len(value.parts)
-        refuse_oversized(self.terms, sizes, len(rows))
+        refuse_oversized(self.built_terms, sizes, len(rows))
         for text, found in factors.items():
             labels.refuse_ambiguous(found, text)
         for name, constant in self.constants.items():
@@ -171,16 +232,18 @@ class Encoder:
 
     def encode(self, frame: pd.DataFrame, names: Sequence[str], context: Mapping[str, Any]) -> np.ndarray:
         """New rows in the training encoding, with NaN throughout each incomplete one."""
-        self._refuse_unusable(context)
+        self._refuse_unusable(context, self.pieces)
+        read = {name for piece in self.pieces for name in variables_of(piece, self.variables)}
         encoder = replace(self, functions={**(self.functions or {}), **context})
         data = {
             name: _as_kind(frames.pick(frame, name, "The data to predict from"), kind)
             for name, kind in self.variables.items()
+            if name in read
         }
         rows = encoder.complete(data, np.ones(len(frame), dtype=bool))
         if not len(rows):
             return np.full((len(frame), len(names)), np.nan)
-        matrix, found = build(self.terms, rows.values, self.levels, len(rows))
+        matrix, found = self.build(rows)
         if [name for term in found for name in term] != list(names):
             raise DataError("The formula gives other columns for these rows than in training; compute them yourself.")
         if len(rows) == len(frame):
@@ -209,14 +272,23 @@ class Encoder:
     def _scope(self) -> dict[str, Any]:
         return {**self.constants, **(self.functions or {})}
 
-    def _refuse_unusable(self, context: Mapping[str, Any]) -> None:
-        if self.entangled:
+    def _is_reduced(self, text: str, rows: Complete) -> bool:
+        """Whether a factor's main effect loses a column."""
+        own = next(own for term, own in self._products(rows.values).items() if term_name(term) == text)
+        return all(reduced for _, factors in own for _, reduced in factors)
+
+    def _products(self, values: Mapping[str, Value]) -> dict[Term, Any]:
+        spanning = {text for text, value in values.items() if value.spans_intercept} | {self.absorbed}
+        return dict(zip(self.terms, products(self.terms, frozenset(spanning)), strict=True))
+
+    def _refuse_unusable(self, context: Mapping[str, Any], pieces: Sequence[Piece]) -> None:
+        if entangled := [text for text, _ in pieces if text in self.entangled]:
             raise DataError(
-                f"{self.entangled[0]!r} depends on the other rows, so new data would be encoded differently from the "
+                f"{entangled[0]!r} depends on the other rows, so new data would be encoded differently from the "
                 "training data. Use center() or scale(), or compute the column before fitting."
             )
         known = {*self.variables, *self._scope, *context, *BUILT_IN, *vars(builtins)}
-        for item in _expressions(self.pieces):
+        for item in _expressions(pieces):
             if self.functions is None and not item.is_harmless([*self.variables, *self.constants], context):
                 raise DataError(
                     f"The saved formula has {item.text!r}, which is code that a file may not run. If it calls a "

@@ -9,6 +9,8 @@ import pandas as pd
 
 from causalstats.exceptions import DataError, listed
 
+_COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
+
 
 def library(data: Any) -> str:
     """The package that ``data`` comes from, found without importing it."""
@@ -42,6 +44,18 @@ def as_frame(data: Any, role: str) -> pd.DataFrame:
     return frame
 
 
+def snapshot(data: Any) -> Any:
+    """A pandas object that the caller's later edits do not reach. It is free where pandas copies on write."""
+    return data if own_index(data) is None else data.copy(deep=not _COPY_ON_WRITE)
+
+
+def names(frame: Any) -> list[str]:
+    """What can be read from a frame by name: its columns, and the named levels of its index."""
+    levels = frame.index.names if isinstance(frame, pd.DataFrame) else [frame.index.name]
+    own = [str(name) for name in frame.columns.tolist()]
+    return own + [name for name in levels if isinstance(name, str) and name not in own]
+
+
 def spellings(names: Iterable[str]) -> dict[str, str]:
     """Each column's name, by itself and by the Unicode form into which Python turns it inside an expression."""
     return {unicodedata.normalize("NFKC", name): name for name in names} | {name: name for name in names}
@@ -66,8 +80,7 @@ def pick(frame: pd.DataFrame, name: str, role: str) -> pd.Series:
     column = frame[find(frame.columns, name, role)]
     if isinstance(column, pd.DataFrame):
         raise DataError(f"{role} has {column.shape[1]} columns named {name!r}; rename all but one.")
-    column.index = pd.RangeIndex(len(column))
-    return column
+    return _renumbered(column)
 
 
 def own_index(data: Any) -> pd.Index | None:
@@ -98,9 +111,16 @@ def as_vector(data: Any, role: str, rows: int, index: pd.Index | None) -> pd.Ser
                 "Give them one index, or pass .to_numpy() to pair them by position."
             )
         vector = vector.iloc[order]
-    vector.index = pd.RangeIndex(rows)
+    vector = _renumbered(vector)
     vector.name = role if vector.name is None else str(vector.name)
     return vector
+
+
+def _renumbered(column: pd.Series) -> pd.Series:
+    """The same values with a fresh index. Before pandas 3, a frame hands out the very Series that it keeps."""
+    column = column.copy(deep=False)
+    column.index = pd.RangeIndex(len(column))
+    return column
 
 
 def _from_arrow(data: Any, role: str) -> Any:

@@ -23,7 +23,8 @@ COVARIANCE_TYPES = ("nonrobust", "HC1", "HC3", "cluster")
 class Inputs:
     """A model's data. One source with ``env`` gives environments; several sources are one sample each.
 
-    A source after the first may lack covariates that the first has; see ``Design.absent``.
+    A source after the first may lack covariates that the first has; see ``Design.absent``. With ``absorb``, a
+    term that is just the environment as a factor gets no columns; see ``Layout.absorbed``.
     """
 
     sources: Sequence[Source]
@@ -31,16 +32,21 @@ class Inputs:
     missing: str = "raise"
     formula: str | None = None
     scope: Mapping[str, Any] = field(default_factory=dict)
+    absorb: bool = False
 
     @cached_property
     def design(self) -> Design:
         choose("family", self.family, FAMILIES)
         drop = choose("missing", self.missing, ("raise", "drop")) == "drop"
+        if self.family != "poisson" and any(source.exposure is not None for source in self.sources):
+            raise OptionError(f"exposure= multiplies a rate, which family={self.family!r} does not model; use offset=.")
+        if self.family == "multinomial" and any(source.offset is not None for source in self.sources):
+            raise OptionError("offset= has no meaning for family='multinomial', which has several linear predictors.")
         if self.formula is None:
             return from_arrays(self.sources, self.family, drop)
         chunked = any(frames.library(source.data) == "dask" for source in self.sources)
         build = from_partitions if chunked else from_tables
-        design = build(self.sources, self.formula, self.scope, self.family, drop)
+        design = build(self.sources, self.formula, self.scope, self.family, drop, self.absorb)
         encoder = design.layout.encoder
         assert encoder is not None
         # Keep only what the formula uses, so that a model does not hold its caller's other variables.
@@ -69,7 +75,7 @@ class Inputs:
 
 
 def per_source(given: Any, names: Sequence[str], lengths: Sequence[int] = ()) -> list[Any]:
-    """Weights or clusters for each source, from one column name, one item for each source, or one stacked vector."""
+    """Weights and the like for each source, from one column name, one item for each source, or one stacked vector."""
     if given is None or isinstance(given, str) or len(names) == 1:
         return [given] * len(names)
     if isinstance(given, tuple | list) and len(given) == len(names):
@@ -78,7 +84,9 @@ def per_source(given: Any, names: Sequence[str], lengths: Sequence[int] = ()) ->
         # A pandas vector keeps its index, so that a piece that belongs to other rows is refused.
         stacked = given.iloc if frames.own_index(given) is not None else np.asarray(given)
         return [stacked[end - length : end] for length, end in zip(lengths, np.cumsum(lengths), strict=True)]
-    raise OptionError(f"Give weights and clusters as a column name, or as a pair in the order ({', '.join(names)}).")
+    raise OptionError(
+        f"Give weights, clusters and offsets as a column name, or one for each source in order ({', '.join(names)})."
+    )
 
 
 def _length(source: Source) -> int:

@@ -42,9 +42,9 @@ def from_codes(codes: np.ndarray, levels: pd.Index, name: Any) -> pd.Series:
     return pd.Series(pd.Categorical.from_codes(codes, levels, validate=False), name=name, copy=False)
 
 
-def tally(codes: np.ndarray, levels: int) -> np.ndarray:
+def tally(codes: np.ndarray, levels: int, counts: np.ndarray | None = None) -> np.ndarray:
     """How many rows have each level. A missing one is not counted."""
-    return np.bincount(codes + np.intp(1), minlength=levels + 1)[1:]
+    return np.bincount(codes + np.intp(1), counts, levels + 1)[1:].astype(int)
 
 
 def used(column: pd.Series) -> pd.Index:
@@ -63,6 +63,22 @@ def places(column: pd.Series, levels: Sequence[Any], name: str) -> np.ndarray:
             "Recode or drop those rows."
         )
     return found
+
+
+def numbered(column: pd.Series, levels: Sequence[Any]) -> np.ndarray:
+    """Each row's place among ``levels``, or -1 if its label is missing or new. A known label, mistyped, is an error."""
+    column, known = as_labels(column), {level: place for place, level in enumerate(levels)}
+    if unseen := [level for level in used(column).tolist() if level not in known]:
+        refuse_ambiguous(pd.Index([*levels, *unseen], tupleize_cols=False), column.name)
+    return np.array([*(known.get(level, -1) for level in column.dtype.categories.tolist()), -1])[column.array.codes]
+
+
+def same_values(column: pd.Series, read: pd.Series) -> bool:
+    """Whether a column as it was given has the values of one that has been read, as labels or as numbers."""
+    if not is_factor(read):
+        return column.dtype.kind in "biuf" and column.astype(float).equals(read)
+    own = as_labels(column).array
+    return own.categories.equals(read.array.categories) and np.array_equal(own.codes, read.array.codes)
 
 
 def stack(parts: Sequence[pd.Series]) -> pd.Series:

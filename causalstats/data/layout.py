@@ -2,21 +2,24 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from causalstats.data import frames
+from causalstats.data import frames, labels
 from causalstats.data.encoder import Encoder
 from causalstats.data.matrices import incomplete_rows, numeric_matrix
+from causalstats.data.sources import OFFSETS, Extras, read_extra
 from causalstats.data.terms import Term, term_name
 from causalstats.exceptions import DataError, OptionError, listed
 from causalstats.storage import stored
 
+_NEW = "The data to predict from"
 _POWER = r"(\w+)(?:\*\*(\d+))?"
 _MONOMIAL = re.compile(rf"I\({_POWER}(\*{_POWER})*\)")
 
@@ -35,6 +38,9 @@ class Layout:
     classes : the outcome's labels; for a binary outcome, the non-event and then the event
     labelled : whether the input had names, so that the output should
     encoder : turns new frames into columns, if the model came from a formula
+    environment : the name of the column that held the environments, if one did
+    offsets : "offset" and "exposure", as far as the model has them, each with the name of its column or None
+    absorbed : the names of the columns of the environment's own term, such as ``C(site)``, if they were not built
     """
 
     outcome: str
@@ -45,6 +51,9 @@ class Layout:
     classes: tuple[Any, ...] = ()
     labelled: bool = True
     encoder: Encoder | None = None
+    environment: str | None = None
+    offsets: dict[str, str | None] = field(default_factory=dict)
+    absorbed: tuple[str, ...] = ()
 
     @property
     def outputs(self) -> int:
@@ -57,6 +66,49 @@ class Layout:
         if self.family != "multinomial":
             return list(self.names)
         return [f"{name} [{label}]" for label in self.classes[1:] for name in self.names]
+
+    @property
+    def absorbed_term(self) -> str | None:
+        """The name of the term that has the ``absorbed`` columns."""
+        return self.encoder.absorbed if self.encoder else None
+
+    def absorbed_contrasts(self, environments: Sequence[Any]) -> sparse.csr_array:
+        """(1 + absorbed, environments): from a level for each of the training environments, in this order, to what the
+        intercept gains and then the ``absorbed`` coefficients. Without an intercept, the first row is 0.
+        """
+        assert self.encoder is not None
+        size = len(environments)
+        reduced = len(self.absorbed) < size
+        coding = self.encoder.absorbed_coding(environments, reduced)
+        if not reduced:
+            return sparse.csr_array(sparse.vstack([sparse.csr_array((1, size)), _inverse(coding)]))
+        base = np.flatnonzero(np.diff(coding.indptr) == 0)
+        if coding.nnz > size - 1 or len(base) != 1:
+            return _inverse(sparse.hstack([np.ones((size, 1)), coding]))
+        reference = sparse.csr_array(([1.0], ([0], base)), shape=(1, size))  # Treatment contrasts need no inverse.
+        return sparse.csr_array(sparse.vstack([reference, coding.T - reference[np.zeros(size - 1, dtype=int)]]))
+
+    def samples_of(self, data: Any, environments: Sequence[Any], env: Any = None) -> np.ndarray:
+        """Each new row's number among ``environments``, or -1 where that is new, missing or not given.
+
+        ``env`` is a vector or a column's name; by default the training column is read, if ``data`` has it.
+        """
+        data = self._as_rows(data)
+        column = self._beside(data, "env", env, self.environment)
+        return np.full(len(data), -1) if column is None else labels.numbered(column, environments)
+
+    def offset_of(self, data: Any, offset: Any = None, exposure: Any = None) -> np.ndarray | None:
+        """What to add to the linear predictor of new rows, or None. By default the training columns are read."""
+        if offset is None and exposure is None and not self.offsets:
+            return None
+        data, found = self._as_rows(data), {}
+        for role, given in zip(OFFSETS, (offset, exposure), strict=True):
+            if (column := self._beside(data, role, given, self.offsets.get(role))) is not None:
+                found[role] = read_extra(role, column)
+            elif role in self.offsets:
+                where = f"add the column {self.offsets[role]!r}, or " if self.offsets[role] else ""
+                raise DataError(f"The model has an {role}, so new rows need one: {where}pass {role}= to predict.")
+        return Extras(pd.RangeIndex(len(data)), found).offset()
 
     def lower_terms(self) -> dict[str, list[str]]:
         """For each product or power, the terms that divide it: those that mix with it when an origin moves."""
@@ -89,8 +141,11 @@ class Layout:
                 return (self.names.index(item),)
             if item in self.terms:
                 return self.terms[item]
-            if self.encoder is not None and (term := self.encoder.find_term(item)) in self.terms:
+            term = self.encoder.find_term(item) if self.encoder else None
+            if term in self.terms:
                 return self.terms[term]
+            if item in self.absorbed or (term is not None and term == self.absorbed_term):
+                return ()
         raise OptionError(
             f"{option} names {item!r}, which is not a column, a term or a position below {len(self.names)}. "
             f"The terms are {listed(self.terms, 20)}."
@@ -98,27 +153,46 @@ class Layout:
 
     def encode(self, data: Any, context: Mapping[str, Any] | None = None) -> tuple[np.ndarray, pd.Index | None]:
         """New data as a matrix, with NaN throughout each incomplete row, and the row labels that it should carry."""
+        data = self._as_rows(data)
+        index = frames.own_index(data)
+        if self.encoder is not None:
+            return self.encoder.encode(data, self.names, context or {}), index
+        if index is not None and self.labelled:
+            data = pd.concat([frames.pick(data, name, _NEW) for name in self.names], axis=1)
+        matrix = numeric_matrix(data, _NEW)
+        if matrix.shape[1] != len(self.names):
+            raise DataError(f"The model has {len(self.names)} columns and the data to predict from {matrix.shape[1]}.")
+        incomplete = incomplete_rows(matrix, self.names)
+        return (matrix if incomplete is None else np.where(incomplete[:, None], np.nan, matrix)), index
+
+    def _as_rows(self, data: Any) -> Any:
+        """New data as a frame or a matrix. A Series or a vector is one row, unless the model has one column."""
         wanted = self.encoder.variables if self.encoder else self.names
         if isinstance(data, pd.Series) and (
             len(wanted) > 1 or (data.name not in wanted and data.index.isin(wanted).any())
         ):
             data = data.to_frame().T
-        if self.encoder is not None:
-            frame = frames.as_frame(data, "The data to predict from")
-            return self.encoder.encode(frame, self.names, context or {}), frame.index
-        index = None
-        if frames.is_table(data) or frames.library(data) == "dask":
-            data = frames.as_frame(data, "The data to predict from")
-            index = data.index
-            if self.labelled:
-                data = pd.concat([frames.pick(data, name, "The data to predict from") for name in self.names], axis=1)
-        elif np.ndim(data) == 1 and len(self.names) > 1:
-            data = np.reshape(data, (1, -1))
-        matrix = numeric_matrix(data, "The data to predict from")
-        if matrix.shape[1] != len(self.names):
-            raise DataError(f"The model has {len(self.names)} columns and the data to predict from {matrix.shape[1]}.")
-        incomplete = incomplete_rows(matrix, self.names)
-        return (matrix if incomplete is None else np.where(incomplete[:, None], np.nan, matrix)), index
+        if self.encoder is not None or frames.is_table(data) or frames.library(data) == "dask":
+            return frames.as_frame(data, _NEW)
+        return numeric_matrix(np.reshape(data, (1, -1)) if np.ndim(data) == 1 and len(wanted) > 1 else data, _NEW)
+
+    @staticmethod
+    def _beside(data: Any, role: str, given: Any, column: str | None) -> pd.Series | None:
+        """A vector for new rows: one value or a vector as given, or a column by its given or its training name."""
+        names = frames.names(data) if isinstance(data, pd.DataFrame) else []
+        if given is None:
+            return frames.pick(data, column, _NEW) if column is not None and column in names else None
+        if isinstance(given, str):
+            return frames.pick(frames.as_frame(data, _NEW), given, _NEW)
+        given = np.full(len(data), given) if np.ndim(given) == 0 else given
+        return frames.as_vector(given, role, len(data), frames.own_index(data))
+
+
+def _inverse(matrix: Any) -> sparse.csr_array:
+    """A permutation, which a factor without a reference level has for its coding, is inverted by transposing it."""
+    if matrix.nnz == matrix.shape[0] and (matrix.data == 1).all():
+        return sparse.csr_array(matrix.T)
+    return sparse.csr_array(np.linalg.inv(matrix.toarray()))
 
 
 def _factors(term: Term) -> Counter[str]:

@@ -21,7 +21,7 @@ class Moments:
 
     Attributes
     ----------
-    count, weight : (samples,) the number of rows, and their total weight
+    count, weight : (samples,) the number of observations, and their total weight
     origin, shift : (samples, q) one of the rows, and the way from it to the weighted mean
     root : (samples, q, q) upper triangular; ``root.T @ root`` is the weighted scatter about the mean
     """
@@ -36,13 +36,11 @@ class Moments:
     def of(cls, rows: Rows, samples: int) -> "Moments":
         """Summarise rows in one pass, or two where a sample is nearly collinear."""
         size = rows.exog.shape[1] + 2
-        count, origin = np.zeros(samples, dtype=int), np.full((samples, size - 1), np.nan)
+        count, origin = rows.counts(samples), np.full((samples, size - 1), np.nan)
         factor = np.zeros((samples, size, size))
         with np.errstate(over="ignore", invalid="ignore"):  # Basis refuses a column that overflows, by its name.
-            for sample, block in _shifted(rows, origin, np.ones(samples, dtype=bool)):
-                count[sample] += len(block)
-                if len(rows) > _FEW_ROWS:
-                    factor[sample] += block.T @ block
+            for sample, block in _shifted(rows, origin, count > 0) if len(rows) > _FEW_ROWS else ():
+                factor[sample] += block.T @ block
             unsafe = _cholesky(factor, (count > 0) & (len(rows) > _FEW_ROWS)) & (count > 0)
             for sample, block in _shifted(rows, origin, unsafe) if unsafe.any() else ():
                 factor[sample] = triangle(np.vstack([factor[sample], block]) if factor[sample, 0, 0] else block)
@@ -117,8 +115,8 @@ def _shifted(rows: Rows, origin: np.ndarray, wanted: np.ndarray) -> Iterator[tup
         block[:, 0] = 1.0
         np.subtract(exog, point[:-1], out=block[:, 1:-1], order=order)
         np.subtract(endog, point[-1], out=block[:, -1])
-        if own.weights is not None:
-            block *= np.sqrt(own.weights[index])[:, None]
+        if own.weighted:
+            block *= np.sqrt(own.weights_at(index))[:, None]
         yield sample, block
 
 

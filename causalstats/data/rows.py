@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from causalstats.data import limits
+
 Index = slice | np.ndarray
 _BLOCK_CELLS = 2**16  # A block of this many numbers stays in the processor's cache.
 _WINDOW_ROWS, _WINDOW_CELLS = 2**17, 2**22  # Interleaved samples are sorted this much at a time.
@@ -21,8 +23,10 @@ class Rows:
     endog : (rows,) float64
     exog : (rows, columns) float32 or float64, in the caller's units, collinear columns included
     sample : (rows,) integer, the number of each row's environment or source
-    weights : (rows,) positive, or None
+    weights : (rows,) positive sampling weights with a mean of 1 in each table, or None. Sums use ``weights_at``.
     clusters : (rows,) integer identifiers that need not be consecutive, or None
+    frequencies : (rows,) float64, how many identical observations each row stands for, or None
+    offset : (rows,) to be added to the linear predictor, or None. For least squares it has left ``endog`` instead.
     """
 
     endog: np.ndarray
@@ -30,9 +34,37 @@ class Rows:
     sample: np.ndarray
     weights: np.ndarray | None = None
     clusters: np.ndarray | None = None
+    frequencies: np.ndarray | None = None
+    offset: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.endog)
+
+    @property
+    def nobs(self) -> int:
+        """The number of observations that the rows stand for."""
+        return len(self) if self.frequencies is None else int(self.frequencies.sum())
+
+    @property
+    def weighted(self) -> bool:
+        """Whether rows differ in their weight in a sum, by sampling weights or by frequencies."""
+        return self.weights is not None or self.frequencies is not None
+
+    def expanded(self) -> "Rows":
+        """One row for each observation, for work that cannot weigh rows."""
+        if self.frequencies is None:
+            return self
+        limits.enforce(
+            self.nobs * (self.exog.shape[1] + 1),
+            limits.GATHERED_CELLS,
+            "This needs one row for each observation that freq_weights counts, but their number times the columns",
+            "Use a sample of them.",
+        )
+        return replace(self, frequencies=None).take(np.repeat(np.arange(len(self)), self.frequencies.astype(np.intp)))
+
+    def counts(self, samples: int) -> np.ndarray:
+        """(samples,) the number of observations in each sample."""
+        return np.bincount(self.sample, self.frequencies, samples).astype(int)
 
     def take(self, index: Index) -> "Rows":
         """The rows at these positions, or under this mask."""
@@ -49,8 +81,21 @@ class Rows:
         return Rows(*stacked)
 
     def weights_at(self, index: Index = slice(None)) -> np.ndarray:
-        """The weights of some rows, with ones where there are none."""
-        return np.ones(len(self.endog[index])) if self.weights is None else self.weights[index]
+        """Each row's weight in a sum of losses, scores or cross-products: its frequency times its sampling weight."""
+        if self.weights is None:
+            return self.frequencies_at(index)
+        return self.weights[index] if self.frequencies is None else self.weights[index] * self.frequencies[index]
+
+    def squared_weights_at(self, index: Index = slice(None)) -> np.ndarray:
+        """Each row's weight in a sum of squares of unweighted scores: its frequency times its squared sampling weight.
+
+        It is not the square of ``weights_at``, which would take a row's observations for one cluster.
+        """
+        return self.weights_at(index) if self.weights is None else self.weights_at(index) * self.weights[index]
+
+    def frequencies_at(self, index: Index = slice(None)) -> np.ndarray:
+        """Each row's weight in a count of observations."""
+        return np.ones(len(self.endog[index])) if self.frequencies is None else self.frequencies[index]
 
     def blocks(self) -> Iterator[tuple[int, "Rows", slice]]:
         """All rows, in pieces of one sample that fit the cache: the sample, and some rows with positions among them."""

@@ -1,5 +1,6 @@
-"""One table of the user's, and the columns beside its covariates: environment, weight and cluster."""
+"""One table of the user's, and the columns beside its covariates, such as the environment and the weight."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,15 +10,17 @@ import pandas as pd
 from causalstats.data import columns, frames, labels
 from causalstats.exceptions import DataError
 
-EXTRAS = ("env", "weights", "clusters")
+OFFSETS = ("offset", "exposure")
+EXTRAS = ("env", "weights", "clusters", "freq_weights", *OFFSETS)
+_MOST_ROWS = 2**53
 
 
 @dataclass(frozen=True, eq=False)
 class Source:
     """What the user passed for one table.
 
-    ``data`` is the frame for a formula, or else the covariates, with ``endog`` beside them. ``env``, ``weights`` and
-    ``clusters`` are vectors or, with a formula, column names.
+    ``data`` is the frame for a formula, or else the covariates, with ``endog`` beside them. The fields from ``env`` on
+    are vectors or, with a formula, column names.
     """
 
     name: str
@@ -26,12 +29,13 @@ class Source:
     env: Any = None
     weights: Any = None
     clusters: Any = None
+    freq_weights: Any = None
+    offset: Any = None
+    exposure: Any = None
 
     def __post_init__(self) -> None:
-        # pandas copies on write, so a shallow copy is free, and is not changed by the caller's later edits.
         for role, given in vars(self).items():
-            if frames.own_index(given) is not None:
-                object.__setattr__(self, role, given.copy(deep=False))
+            object.__setattr__(self, role, frames.snapshot(given))
 
     @property
     def reserved(self) -> list[Any]:
@@ -39,8 +43,8 @@ class Source:
         extras = (getattr(self, role) for role in EXTRAS)
         return [given if isinstance(given, str) else getattr(given, "name", None) for given in extras]
 
-    def extras(self, rows: int, index: pd.Index | None, frame: pd.DataFrame | None = None) -> dict[str, pd.Series]:
-        """The environment and cluster as labels, and the weight as numbers, with NaN where missing."""
+    def extras(self, rows: int, index: pd.Index | None, frame: pd.DataFrame | None = None) -> "Extras":
+        """Read and check the columns beside the covariates."""
         found = {}
         for role in EXTRAS:
             given = getattr(self, role)
@@ -52,21 +56,92 @@ class Source:
                 vector = frames.pick(frame, given, f"The {self.name} frame")
             else:
                 raise DataError(f"{role}={given!r} names a column, which needs from_formula; pass the values instead.")
-            found[role] = _weights(vector) if role == "weights" else labels.as_labels(vector)
-        return found
+            found[role] = read_extra(role, vector)
+        return Extras(pd.RangeIndex(rows) if index is None else index, found)
+
+    def column_of(self, role: str, extras: "Extras", frame: pd.DataFrame | None, others: Iterable[str] = ()) -> Any:
+        """The name of the frame's column that plays a role, or None.
+
+        A vector's name is not enough, since ``np.log(data.years)`` is also called "years": the values must agree.
+        """
+        if (given := getattr(self, role)) is None or isinstance(given, str):
+            return given
+        vector = extras.columns[role]
+        for name in (vector.name, *others) if frame is not None else ():
+            if name in frames.names(frame) and labels.same_values(frames.pick(frame, name, "The frame"), vector):
+                return name
+        return None
 
 
-def usable(extras: dict[str, pd.Series], rows: int) -> np.ndarray:
-    """The rows that have their environment and cluster, and a weight above 0."""
-    mask = np.ones(rows, dtype=bool)
-    for role, vector in extras.items():
-        mask &= vector.to_numpy() > 0 if role == "weights" else vector.array.codes >= 0
-    return mask
+@dataclass(frozen=True, eq=False)
+class Extras:
+    """The columns beside the covariates, by role: labels for environments and clusters, and otherwise numbers."""
+
+    index: pd.Index
+    columns: dict[str, pd.Series]
+
+    @property
+    def rows(self) -> int:
+        return len(self.index)
+
+    def values(self, role: str, kept: Any = slice(None)) -> np.ndarray | None:
+        """A column of numbers at some rows, or None if it was not given."""
+        return self.columns[role].to_numpy()[kept] if role in self.columns else None
+
+    def usable(self) -> np.ndarray:
+        """The rows that have each of these columns, and weights above 0."""
+        mask = np.ones(self.rows, dtype=bool)
+        for role, vector in self.columns.items():
+            if labels.is_factor(vector):
+                mask &= vector.array.codes >= 0
+            else:
+                mask &= vector.notna().to_numpy() if role in OFFSETS else vector.to_numpy() > 0
+        return mask
+
+    def count(self, mask: np.ndarray, by_environment: bool = False) -> Any:
+        """How many observations the rows under a mask stand for. A row whose count is missing stands for one."""
+        counts = self.values("freq_weights", mask)
+        counts = None if counts is None else np.nan_to_num(counts, nan=1.0)
+        if not by_environment:
+            return np.count_nonzero(mask) if counts is None else int(counts.sum())
+        env = self.columns["env"].array
+        return labels.tally(env.codes if mask.all() else env.codes[mask], len(env.categories), counts)
+
+    def total_weight(self, mask: np.ndarray) -> float:
+        """The sum of the sampling weights of those observations."""
+        weights, counts = self.values("weights", mask), self.values("freq_weights", mask)
+        if weights is None:
+            return float(self.count(mask))
+        return float(weights.sum() if counts is None else weights @ counts)
+
+    def offset(self, kept: Any = slice(None)) -> np.ndarray | None:
+        """The offset plus the logarithm of the exposure, or None if there is neither."""
+        offset, exposure = (self.values(role, kept) for role in OFFSETS)
+        if exposure is None:
+            return offset
+        return np.log(exposure) if offset is None else offset + np.log(exposure)
 
 
-def _weights(vector: pd.Series) -> pd.Series:
-    values = columns.numbers(vector)
-    columns.refuse_infinite(values, vector.name)
-    if (values < 0).any():
-        raise DataError(f"The weights {vector.name!r} have negative values; a weight must be 0 or more.")
-    return pd.Series(values, name=vector.name, copy=False)
+def read_extra(role: str, vector: pd.Series) -> pd.Series:
+    """One such column, checked, with NaN where it is missing."""
+    if role in ("env", "clusters"):
+        return labels.as_labels(vector)
+    name, values = vector.name, columns.numbers(vector)
+    columns.refuse_infinite(values, name)
+    if role.endswith("weights") and (values < 0).any():
+        raise DataError(f"The {role} {name!r} have negative values; each must be 0 or more.")
+    if role == "freq_weights":
+        given, values = values, np.round(values)
+        if (fractions := given[np.abs(given - values) > 1e-9 * np.maximum(values, 1)]).size:
+            raise DataError(
+                f"The freq_weights {name!r} have the value {fractions[0]:g}, but must count rows: 0, 1, 2, ... "
+                "Pass sampling weights as weights=."
+            )
+        if np.nansum(values) >= _MOST_ROWS:
+            raise DataError(f"The freq_weights {name!r} count more than 2**53 rows; are they weights=?")
+    if role == "exposure" and (outside := values[values <= 0]).size:
+        raise DataError(
+            f"The exposure {name!r} has the value {outside[0]:g}, but must be above 0. Drop the rows that were not at "
+            "risk, or pass a logarithm as offset=."
+        )
+    return pd.Series(values, name=name, copy=False)

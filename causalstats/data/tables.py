@@ -8,17 +8,19 @@ import numpy as np
 import pandas as pd
 
 from causalstats.data import columns, frames, labels
-from causalstats.data.assembly import assemble, refuse_empty, refuse_missing, refuse_repeated
+from causalstats.data.assembly import assemble, offset_columns, refuse_empty, refuse_missing, refuse_repeated
 from causalstats.data.design import Design
 from causalstats.data.encoder import Columns, Complete, Encoder
 from causalstats.data.layout import Layout
 from causalstats.data.matrices import constant_column
-from causalstats.data.sources import Source, usable
-from causalstats.data.terms import Piece, build, term_name, variables_of
+from causalstats.data.sources import Extras, Source
+from causalstats.data.terms import Piece, term_name, variables_of
 from causalstats.exceptions import DataError
 
 
-def from_tables(sources: Sequence[Source], formula: str, scope: Mapping[str, Any], family: str, drop: bool) -> Design:
+def from_tables(
+    sources: Sequence[Source], formula: str, scope: Mapping[str, Any], family: str, drop: bool, absorb: bool
+) -> Design:
     """Stack the frames, drop incomplete rows once, build one matrix, and split it again.
 
     Two frames encoded apart could give columns of equal number and different meaning.
@@ -40,13 +42,17 @@ def from_tables(sources: Sequence[Source], formula: str, scope: Mapping[str, Any
         if not mask.any():
             refuse_empty(source, table.rows, 0, table.gappy)
     endog, classes = columns.outcome(outcome_column(outcome, rows), family)
-    layout, matrix = learn_layout(encoder, outcome, rows, {name for table in tables for name in table.declared})
+    factors = [name for name in encoder.variables if encoder.main_effect(name, rows)] if absorb else []
+    environment = sources[0].column_of("env", tables[0].extras, given[0], factors)
+    declared = {name for table in tables for name in table.declared}
+    layout, matrix = learn_layout(encoder, outcome, rows, declared, environment if absorb else None)
+    layout = replace(layout, environment=environment, offsets=offset_columns(sources, tables[0].extras, given[0]))
     exogs = np.split(matrix, np.cumsum([np.count_nonzero(mask) for mask in masks[:-1]], dtype=int))
     absent = {number: absent_columns(layout, table.lacking) for number, table in enumerate(tables) if table.lacking}
     for number, positions in absent.items():
         exogs[number][:, positions] = 0.0
     layout = replace(layout, intercept=constant_column(exogs), family=family, classes=classes)
-    return Design(layout, *assemble(sources, [table.extras for table in tables], masks, endog, exogs), absent)
+    return assemble(layout, sources, [table.extras for table in tables], masks, endog, exogs, absent)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +64,7 @@ class Table:
 
     rows: int
     columns: Columns
-    extras: Columns
+    extras: Extras
     lacking: tuple[str, ...]
     declared: list[str]
 
@@ -70,12 +76,18 @@ class Table:
         raw = {name: frames.pick(frame, name, f"The {source.name} frame") for name in names}
         tidy = {name: columns.tidy(column) for name, column in raw.items()}
         declared = [name for name, column in raw.items() if labels.is_factor(column)]
-        return cls(len(frame), tidy, source.extras(len(frame), frames.own_index(source.data), frame), lacking, declared)
+        return cls(
+            len(frame),
+            tidy,
+            source.extras(len(frame), frame.index if source.data is None else frames.own_index(source.data), frame),
+            lacking,
+            declared,
+        )
 
     @property
     def gappy(self) -> list[Any]:
         recorded = [column for name, column in self.columns.items() if name not in self.lacking]
-        return [column.name for column in (*recorded, *self.extras.values()) if column.hasnans]
+        return [column.name for column in (*recorded, *self.extras.columns.values()) if column.hasnans]
 
 
 def needed(encoder: Encoder, outcome: Piece, names: pd.Index, lacking: Collection[str]) -> list[str]:
@@ -106,7 +118,7 @@ def complete_rows(
         return table.columns[name]
 
     names = dict.fromkeys([*tables[0].columns, *tables[0].lacking])
-    mask = np.concatenate([usable(table.extras, table.rows) for table in tables])
+    mask = np.concatenate([table.extras.usable() for table in tables])
     rows = encoder.complete(
         {name: columns.stack([filled(own, name) for own in tables]) for name in names}, mask, [outcome]
     )
@@ -125,20 +137,23 @@ def outcome_column(outcome: Piece, rows: Complete) -> pd.Series:
 
 
 def learn_layout(
-    encoder: Encoder, outcome: Piece, rows: Complete, declared: Collection[str]
+    encoder: Encoder, outcome: Piece, rows: Complete, declared: Collection[str], absorb: str | None
 ) -> tuple[Layout, np.ndarray]:
-    """Train the encoder, and encode the rows. The layout has no intercept or family yet."""
-    encoder = encoder.learn(rows, declared)
-    matrix, names = build(encoder.terms, rows.values, encoder.levels, len(rows))
+    """Train the encoder, and encode the rows. The layout has no intercept or family yet.
+
+    ``absorb`` names the column whose main effect as a factor is not to be built.
+    """
+    encoder = replace(encoder, absorbed=encoder.main_effect(absorb, rows) if absorb else None).learn(rows, declared)
+    matrix, names = encoder.build(rows)
     flat = tuple(name for own in names for name in own)
     refuse_repeated(flat)
     ends = np.cumsum([len(own) for own in names]).tolist()
     terms = {
         term_name(term): tuple(range(end - len(own), end))
-        for term, own, end in zip(encoder.terms, names, ends, strict=True)
+        for term, own, end in zip(encoder.built_terms, names, ends, strict=True)
         if own
     }
-    return Layout(outcome[0], flat, terms, None, encoder=encoder), matrix
+    return Layout(outcome[0], flat, terms, None, encoder=encoder, absorbed=encoder.absorbed_names(rows)), matrix
 
 
 def absent_columns(layout: Layout, lacking: Collection[str]) -> tuple[int, ...]:

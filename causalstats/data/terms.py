@@ -24,6 +24,7 @@ from causalstats.exceptions import DataError
 Piece = tuple[str, str]
 """A factor's text, and how it is read: "lookup" for a column, "python" for an expression, or "literal"."""
 Term = tuple[Piece, ...]
+INTERCEPT = (("1", "literal"),)
 _Product = tuple[float, list[tuple[str, bool]]]
 
 
@@ -52,7 +53,7 @@ def parse(formula: str, available: tuple[str, ...]) -> tuple[Piece, tuple[Term, 
 
 
 def term_name(term: Sequence[Piece]) -> str:
-    return "Intercept" if tuple(term) == (("1", "literal"),) else ":".join(text for text, _ in term)
+    return "Intercept" if tuple(term) == INTERCEPT else ":".join(text for text, _ in term)
 
 
 def variables_of(piece: Piece, available: Collection[str]) -> list[str]:
@@ -73,17 +74,16 @@ def refuse_oversized(terms: Sequence[Term], sizes: Mapping[str, int], rows: int)
 
 
 def build(
-    terms: tuple[Term, ...], values: Mapping[str, Value], levels: Mapping[str, list[Any]], rows: int
+    structure: Sequence[Sequence[_Product]], values: Mapping[str, Value], levels: Mapping[str, list[Any]], rows: int
 ) -> tuple[np.ndarray, list[list[str]]]:
-    """The matrix, and the names of each term's columns."""
-    structure = _structure(terms, frozenset(text for text, value in values.items() if value.spans_intercept))
-    needed = dict.fromkeys(factor for products in structure for _, factors in products for factor in factors)
+    """The matrix, and the names of each term's columns, from the terms' ``products``."""
+    needed = dict.fromkeys(factor for term in structure for _, factors in term for factor in factors)
     encoded = {(text, reduced): values[text].encoded(text, levels.get(text), reduced) for text, reduced in needed}
     names: list[list[str]] = []
     recipes = []
-    for products in structure:
+    for term in structure:
         names.append([])
-        for scale, factors in products:
+        for scale, factors in term:
             # As in R, the first factor's columns vary fastest.
             for chosen in itertools.product(*(encoded[factor] for factor in reversed(factors))):
                 names[-1].append(":".join(name for name, _ in reversed(chosen)) or "Intercept")
@@ -97,7 +97,7 @@ def build(
 
 
 @lru_cache(maxsize=256)
-def _structure(terms: tuple[Term, ...], spanning: frozenset[str]) -> list[list[_Product]]:
+def products(terms: tuple[Term, ...], spanning: frozenset[str]) -> list[list[_Product]]:
     """Each term as products of a scale and factors, with whether each factor loses a column. Two rows tell."""
     texts = {text for term in terms for text, how in term if how != "literal"}
     sketch = pd.DataFrame({text: ["a", "b"] if text in spanning else [0.0, 1.0] for text in texts}, index=[0, 1])

@@ -1,6 +1,7 @@
 """The value of one factor of a formula, and the columns that encode it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,17 +56,36 @@ class Value:
         if levels is None:
             raise DataError(f"{text!r} holds labels here, but held numbers in training.")
         places = labels.places(self.factor, levels, text)
-        contrasts = self.contrasts if self.contrasts is not None else TreatmentContrasts
+        names, coding = self.column_names(text, levels, reduced), self.coding(text, levels, reduced)
+        codes = self.factor.array.codes.astype(np.intp)
+        tables = np.ascontiguousarray(coding[places].T)
+        return [(name, (own, codes)) for name, own in zip(names, tables, strict=True)]
+
+    def column_names(self, text: str, levels: Sequence[Any], reduced: bool) -> list[str]:
+        """The names of a factor's columns."""
+        with self._contrasts(text, levels) as contrasts:
+            template = contrasts.get_factor_format(levels, reduced)
+            return [template.format(name=text, field=key) for key in contrasts.get_coding_column_names(levels, reduced)]
+
+    def coding(self, text: str, levels: Sequence[Any], reduced: bool, sparse: bool = False) -> Any:
+        """(levels, columns): what a factor's columns hold for each level."""
+        with self._contrasts(text, levels) as contrasts:
+            coding = contrasts.get_coding_matrix(levels, reduced, sparse)
+            return coding if sparse else coding.to_numpy(dtype=float)
+
+    @contextmanager
+    def _contrasts(self, text: str, levels: Sequence[Any]) -> Iterator[Contrasts]:
+        given = self.contrasts if self.contrasts is not None else TreatmentContrasts
         try:
-            if not isinstance(contrasts, Contrasts):
-                contrasts = contrasts() if isinstance(contrasts, type) else CustomContrasts(contrasts)
-            coding = contrasts.get_coding_matrix(levels, reduced_rank=reduced)
-            template = contrasts.get_factor_format(levels, reduced_rank=reduced)
+            yield (
+                given
+                if isinstance(given, Contrasts)
+                else given()
+                if isinstance(given, type)
+                else CustomContrasts(given)
+            )
         except (TypeError, ValueError) as error:
             raise DataError(f"{text!r} cannot be applied to the levels {listed(levels)}: {error}") from error
-        codes = self.factor.array.codes.astype(np.intp)
-        tables = np.ascontiguousarray(coding.to_numpy(dtype=float)[places].T)
-        return [(template.format(name=text, field=key), (own, codes)) for key, own in zip(coding, tables, strict=True)]
 
 
 def evaluate(item: Expression, data: Mapping[str, pd.Series], scope: Mapping[str, Any], state: dict[str, Any]) -> Value:

@@ -31,8 +31,10 @@ class Model:
         it. CoCo, ICP and EILLS always keep them, as they do an intercept; the other estimators keep every column.
     family : "gaussian", "binomial", "poisson" or "multinomial"
     predictor : ``causalstats.MLP`` or another ``causalstats.Predictor``, in place of a linear model
-    weights : (rows,) observation weights
+    weights : (rows,) sampling weights, whose scale changes nothing
     clusters : (rows,) labels of groups whose rows are dependent. They make "cluster" the default ``cov_type``.
+    freq_weights : (rows,) how many identical observations each row stands for
+    offset, exposure : (rows,) added to the linear predictor; the exposure, which is for rates, as its logarithm
     missing : "raise", or "drop" to leave out incomplete rows
     """
 
@@ -52,9 +54,13 @@ class Model:
         predictor: Predictor | None = None,
         weights: Any = None,
         clusters: Any = None,
+        freq_weights: Any = None,
+        offset: Any = None,
+        exposure: Any = None,
         missing: str = "raise",
     ) -> None:
-        self._read(Inputs([Source("data", exog, endog, env, weights, clusters)], family, missing), exogenous, predictor)
+        source = Source("data", exog, endog, env, weights, clusters, freq_weights, offset, exposure)
+        self._read(Inputs([source], family, missing), exogenous, predictor)
 
     @classmethod
     def from_formula(
@@ -68,15 +74,18 @@ class Model:
         predictor: Predictor | None = None,
         weights: Any = None,
         clusters: Any = None,
+        freq_weights: Any = None,
+        offset: Any = None,
+        exposure: Any = None,
         missing: str = "drop",
     ) -> Self:
         """A model from a formula such as ``"y ~ dose + C(site)"`` and a pandas, polars or Dask frame.
 
-        ``env``, ``weights`` and ``clusters`` are column names or vectors. A row with a missing value in any of them, or
-        in a term, is dropped and counted in the summary.
+        ``env``, ``weights``, ``clusters``, ``freq_weights``, ``offset`` and ``exposure`` are column names or vectors.
+        A row with a missing value in any of them, or in a term, is dropped and counted in the summary.
         """
         model = cls.__new__(cls)
-        source = Source("data", data, None, env, weights, clusters)
+        source = Source("data", data, None, env, weights, clusters, freq_weights, offset, exposure)
         model._read(Inputs([source], family, missing, formula, caller_scope()), exogenous, predictor)
         return model
 

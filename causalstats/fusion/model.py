@@ -30,7 +30,7 @@ class MatrixWeighted:
     interventional, observational : (endog, exog)
         Shapes (rows,) and (rows, columns). Frames are matched by column name. No intercept is added.
     family : "gaussian", "binomial" or "poisson"
-    weights, clusters : pair of vectors, optional
+    weights, clusters, freq_weights, offset, exposure : pair of vectors, optional
         In the order (interventional, observational); either may be None. The sources never share a cluster.
     missing : "raise" or "drop"
 
@@ -53,13 +53,17 @@ class MatrixWeighted:
         family: str = "gaussian",
         weights: Any = None,
         clusters: Any = None,
+        freq_weights: Any = None,
+        offset: Any = None,
+        exposure: Any = None,
         missing: str = "raise",
     ) -> None:
         for label, given in zip(LABELS, (interventional, observational), strict=True):
             if not isinstance(given, tuple | list) or len(given) != 2:
                 raise DataError(f"{label} must be a pair (endog, exog); for a data frame, use from_formula.")
         tables, endogs = (interventional[1], observational[1]), (interventional[0], observational[0])
-        self._read(Inputs(_sources(tables, endogs, weights, clusters), family, missing))
+        extras = (weights, clusters, freq_weights, offset, exposure)
+        self._read(Inputs(_sources(tables, endogs, *extras), family, missing))
 
     @classmethod
     def from_formula(
@@ -71,6 +75,9 @@ class MatrixWeighted:
         family: str = "gaussian",
         weights: Any = None,
         clusters: Any = None,
+        freq_weights: Any = None,
+        offset: Any = None,
+        exposure: Any = None,
         missing: str = "drop",
     ) -> Self:
         """Build the model from a formula and two pandas, polars or Dask frames.
@@ -85,7 +92,8 @@ class MatrixWeighted:
         >>> cs.MatrixWeighted.from_formula("y ~ x1 + x2", trial, registry).fit().params.index.tolist()
         ['Intercept', 'x1', 'x2']
         """
-        model, sources = cls.__new__(cls), _sources((interventional, observational), (None, None), weights, clusters)
+        extras = (weights, clusters, freq_weights, offset, exposure)
+        model, sources = cls.__new__(cls), _sources((interventional, observational), (None, None), *extras)
         model._read(Inputs(sources, family, missing, formula, caller_scope()))
         return model
 
@@ -235,10 +243,8 @@ class MatrixWeighted:
         self._data = inputs
 
 
-def _sources(tables: tuple[Any, Any], endogs: tuple[Any, Any], weights: Any, clusters: Any) -> list[Source]:
+def _sources(tables: tuple[Any, Any], endogs: tuple[Any, Any], *extras: Any) -> list[Source]:
     sized = all(hasattr(table, "__len__") and not hasattr(table, "dask") for table in tables)
     lengths = [len(table) for table in tables] if sized else []
-    parts = zip(
-        LABELS, tables, endogs, *(per_source(given, LABELS, lengths) for given in (weights, clusters)), strict=True
-    )
-    return [Source(label, table, endog, None, own, groups) for label, table, endog, own, groups in parts]
+    parts = zip(LABELS, tables, endogs, *(per_source(given, LABELS, lengths) for given in extras), strict=True)
+    return [Source(label, table, endog, None, *own) for label, table, endog, *own in parts]
