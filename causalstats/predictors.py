@@ -12,7 +12,6 @@ from autograd.extend import defvjp, primitive
 from autograd.tracer import getval
 
 from causalstats.exceptions import OptionError, choose
-from causalstats.storage import stored
 
 Parameters = dict[str, Any]
 
@@ -49,7 +48,6 @@ class Predictor(Protocol):
         """Map inputs (n, n_inputs) to outputs (n, n_outputs) in ``autograd.numpy``."""
 
 
-@stored
 @dataclass(frozen=True)
 class MLP:
     """A fully connected neural network, in float32.
@@ -81,11 +79,17 @@ class MLP:
 
     def initialize(self, n_inputs: int, n_outputs: int, rng: np.random.Generator) -> Parameters:
         """Draw weights with variance 1 / fan-in, and set the biases to 0."""
-        params = {}
+        return {
+            name: (rng.normal(0, shape[0] ** -0.5, shape) if len(shape) == 2 else np.zeros(shape)).astype(np.float32)
+            for name, shape in self.shapes(n_inputs, n_outputs).items()
+        }
+
+    def shapes(self, n_inputs: int, n_outputs: int) -> dict[str, tuple[int, ...]]:
+        """The shape of each array of parameters."""
+        shapes: dict[str, tuple[int, ...]] = {}
         for layer, shape in enumerate(pairwise((n_inputs, *self.hidden, n_outputs))):
-            params[f"weight{layer}"] = rng.normal(0, shape[0] ** -0.5, shape).astype(np.float32)
-            params[f"bias{layer}"] = np.zeros(shape[1], np.float32)
-        return params
+            shapes |= {f"weight{layer}": shape, f"bias{layer}": shape[1:]}
+        return shapes
 
     def __call__(self, params: Parameters, inputs: np.ndarray) -> Any:
         """Return the outputs, of shape (n, n_outputs)."""

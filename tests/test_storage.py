@@ -15,7 +15,9 @@ from numpy.testing import assert_allclose, assert_equal
 import causalstats as cs
 from causalstats import storage
 from tests.data.cases import ALL, ERM, ROUTES, over, study
+from tests.saved.edits import bare_failures
 from tests.saved.generate import FOLDER, NEW, fits, numbers
+from tests.saved.manual import MANUAL, schema_tables
 
 DATA = study()
 FIXTURES = sorted(FOLDER.glob("format_*/*.json"))
@@ -37,17 +39,40 @@ def reopened(results, path):
 
 
 @pytest.mark.parametrize("file", FIXTURES, ids=lambda file: f"{file.parent.name}-{file.stem}")
-def test_the_files_of_every_format_still_give_their_numbers(file):
+def test_the_files_of_every_format_still_give_their_numbers(file, path):
     results, expected = cs.load(file), json.loads(file.parent.with_suffix(".json").read_text())[file.stem]
     found = numbers(results)
     for name, values in expected.items():
         assert_allclose(found[name], values, rtol=1e-6, atol=1e-10, err_msg=name)
     assert results.estimator in results.summary().as_text()
+    assert_equal(reopened(results, path).summary().as_text(), results.summary().as_text())
 
 
-def test_every_stored_class_is_in_a_fixture():
-    texts = "".join(file.read_text() for file in FOLDER.glob(f"format_{storage.FORMAT}/*.json"))
-    assert set(re.findall(r'"record": \["(\w+)"', texts)) == set(storage._CLASSES)
+def test_every_kind_of_result_is_generated(kinds):
+    assert {type(results) for results in kinds.values()} == {kind.cls for kind in storage.KINDS.values()}
+
+
+def test_the_manual_gives_the_schema():
+    assert schema_tables() in MANUAL.read_text(), "run python -m tests.saved.manual"
+
+
+def test_a_file_is_strict_json_and_names_no_class(kinds, path):
+    classes = {type(own).__name__ for results in kinds.values() for own in (results, results.layout, results.samples)}
+    for results in kinds.values():
+        results.save(path)
+        json.loads(path.read_text(), parse_constant=pytest.fail)
+        assert not classes.intersection(re.findall(r'"(\w+)"', path.read_text()))
+
+
+def test_unknown_fields_are_ignored(kinds, path):
+    for results in kinds.values():
+        results.save(path)
+        path.write_text(json.dumps(json.loads(path.read_text(), object_hook=lambda own: {"later": [1, {}], **own})))
+        assert_equal(numbers(cs.load(path)), numbers(results))
+
+
+def test_no_edit_of_one_field_loads_and_then_fails(kinds):
+    assert not bare_failures(kinds)
 
 
 def test_every_kind_of_result_comes_back_the_same(kinds, path):
@@ -143,10 +168,11 @@ def test_code_in_a_saved_formula_is_never_run(code, path, tmp_path):
         (lambda saved: pickle.dumps(DATA), "not written by results.save"),
         (lambda saved: DATA.to_csv().encode(), "not written by results.save"),
         (lambda saved: b'{"params": [1, 2]}', "not a causalstats result"),
-        (lambda saved: saved.replace(b'"format": 1', b'"format": 99'), "format 99, from a newer release.*Upgrade"),
-        (lambda saved: saved.replace(b'"format": 1', b'"format": null'), "damaged"),
-        (lambda saved: saved.replace(b'"Layout"', b'"Popen"'), "damaged"),
-        (lambda saved: saved.replace(b'"coefficients"', b'"refit"'), "damaged"),
+        (lambda saved: saved.replace(b'"format": 2', b'"format": 99'), "format 99, from a newer release.*Upgrade"),
+        (lambda saved: saved.replace(b'"format": 2', b'"format": null'), "damaged"),
+        (lambda saved: saved.replace(b'"coco"', b'"Popen"'), "damaged.*kind: expected one of"),
+        (lambda saved: saved.replace(b'"params"', b'"refit"'), "damaged.*params: it is missing"),
+        (lambda saved: saved.replace(b'"params": [', b'"params": [1, '), "params: found 8 entries for 7 coefficients"),
     ],
 )
 def test_a_bad_file_gets_a_clear_error(kinds, path, change, message):

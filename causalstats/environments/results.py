@@ -13,13 +13,11 @@ from causalstats.inference.hypothesis import TestResult, critical_value, two_sid
 from causalstats.results import Results, Table, plots
 from causalstats.results.contrasts import wald_results
 from causalstats.results.labels import label_rows
-from causalstats.storage import stored
 
 _MOST_SETS_SHOWN = 6
 _SITUATIONS = {"unique": "one solution", "several": "several sets", "alike": "too alike", "none": "no invariant set"}
 
 
-@stored
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class EnvironmentResults(Results):
     """A linear fit to several environments.
@@ -96,7 +94,6 @@ class EnvironmentResults(Results):
         return {"Each environment's own estimates": self.plot_environments}
 
 
-@stored
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class CoCoResults(EnvironmentResults):
     """CoCo's fit, with what the data say about its rivals.
@@ -225,7 +222,6 @@ class CoCoResults(EnvironmentResults):
         )
 
 
-@stored
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ICPResults(EnvironmentResults):
     """ICP's confirmed causes, with intervals that span all accepted sets.

@@ -13,10 +13,8 @@ from causalstats.inference.hypothesis import critical_value
 from causalstats.inference.resampling import Statistics
 from causalstats.results import BootstrapResults
 from causalstats.results.bootstrap import Transform
-from causalstats.storage import stored
 
 
-@stored
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class FusionBootstrap(BootstrapResults):
     """Resampling cannot see the bias that an estimate has borrowed, so the default interval rests on the experiment."""

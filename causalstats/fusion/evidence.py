@@ -12,7 +12,6 @@ from scipy import special
 
 from causalstats.fusion.algebra import diagonal, invert, outer, ratio, submatrix, times
 from causalstats.inference.hypothesis import TestResult
-from causalstats.storage import stored
 
 _ROUNDING = 1e-28  # The variance of a standardised coefficient after a perfect fit.
 
@@ -75,7 +74,6 @@ class Pair:
         return replace(self, experiment=self.experiment.steadied(), observational=self.observational.steadied())
 
 
-@stored
 @dataclass(frozen=True, eq=False)
 class Contrast:
     """The experiment's estimate, and its difference ``d`` from the observational one.

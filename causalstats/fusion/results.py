@@ -24,13 +24,11 @@ from causalstats.results import plots as shared_plots
 from causalstats.results.contrasts import contrast_covariance, wald_results
 from causalstats.results.labels import label_matrix, label_vector
 from causalstats.results.summary import interval_headers
-from causalstats.storage import stored
 
 GIVEN = "given"
 """The covariance type of a model from estimates."""
 
 
-@stored
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class FusionResults(Results):
     """An experiment and an observational sample, combined.

@@ -5,10 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from causalstats.storage import stored
 
-
-@stored
 @dataclass(frozen=True)
 class TestResult:
     """A statistic, its degrees of freedom and its p-value. They are NaN, with a reason, if it cannot be computed."""

@@ -8,7 +8,6 @@ import pandas as pd
 
 from causalstats.data import Design, Layout, Rows, columns, frames
 from causalstats.exceptions import DataError, OptionError, listed
-from causalstats.storage import stored
 
 Environments = list[Rows]
 """One set of rows for each environment, shuffled, so that its first rows are a random sample."""
@@ -16,7 +15,6 @@ NARROW = 100
 """Up to this many inputs are taken for variables that may be causes one by one; more, for pixels or features."""
 
 
-@stored
 @dataclass(frozen=True, eq=False)
 class Scaling:
     """The predictor's coordinates.

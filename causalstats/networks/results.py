@@ -1,7 +1,7 @@
 """The result of a network fit."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -15,13 +15,11 @@ from causalstats.networks.problem import evaluate
 from causalstats.predictors import MLP, Parameters, Predictor
 from causalstats.results import Record, Summary, Table, plots
 from causalstats.results.summary import pvalue_cell
-from causalstats.storage import UNSAVED, stored
 
 _SHOWN = 12
 _BLOCK = 16_384
 
 
-@stored
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class NetworkResults(Record):
     """A fitted predictor, with the evidence on how it will do in a new environment.
@@ -73,8 +71,8 @@ class NetworkResults(Record):
     importance: pd.Series
     invariance_test: TestResult
     seed: int
-    predictor: Predictor | None = field(default=None, metadata=UNSAVED)
-    fitted: np.ndarray | None = field(default=None, metadata=UNSAVED)
+    predictor: Predictor | None = None
+    fitted: np.ndarray | None = None
 
     @property
     def inputs(self) -> list[str]:

@@ -1,7 +1,7 @@
 """The results of an estimator with coefficients."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
@@ -18,12 +18,10 @@ from causalstats.results.contrasts import contrast_covariance, read_hypothesis, 
 from causalstats.results.labels import label_matrix, label_rows, label_vector
 from causalstats.results.record import Record
 from causalstats.results.summary import Summary, Table, interval_headers, pvalue_cell
-from causalstats.storage import UNSAVED, stored
 
 _MOST_REPLICATES = 1_000_000
 
 
-@stored
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Results(Record):
     """Estimates with their inference. The names mean what they mean in statsmodels.
@@ -55,7 +53,7 @@ class Results(Record):
     df: float
     df_resid: float
     guarantee: str
-    refit: Refit | None = field(default=None, metadata=UNSAVED)
+    refit: Refit | None = None
 
     _bootstrap_type: ClassVar[type[BootstrapResults]] = BootstrapResults
 

@@ -16,7 +16,6 @@ from causalstats.results import plots, report
 from causalstats.results.labels import label_matrix, label_rows, label_vector
 from causalstats.results.record import Record
 from causalstats.results.summary import Summary, Table, interval_headers
-from causalstats.storage import stored
 
 Transform = Callable[[np.ndarray], np.ndarray]
 """From coefficients (draws, coefficients) to the quantities of interest (draws, m)."""
@@ -28,7 +27,6 @@ _KINDS = {
 }
 
 
-@stored
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class BootstrapResults(Record):
     """The replicates of a fit, and the intervals that they give.

@@ -15,7 +15,7 @@ from causalstats.results.summary import Summary
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Record:
-    """An immutable record of a fit. A subclass is a frozen dataclass of plain data, marked ``@stored``."""
+    """An immutable record of a fit. A subclass is a frozen dataclass, with its saved form in a ``saved.py``."""
 
     estimator: str
     layout: Layout

@@ -34,6 +34,7 @@ def fits():
         "fusion_estimates": cs.MatrixWeighted.from_estimates((0.3, 0.04), (0.5, 0.0025)).fit(),
         "network": NETWORK.fit(dated, "event ~ scale(x) + g", family="binomial"),
     }
+    results["regression"] = results["fusion_binomial"].interventional
     return results | {f"{name}_bootstrap": results[name].bootstrap(reps=40) for name in ("coco", "fusion")}
 
 
@@ -43,6 +44,21 @@ def numbers(results):
     for name in ("params", "bse", "pvalues", "draws", "weight_matrix", "delta", "environment_params", "importance"):
         if hasattr(results, name):
             found[name] = getattr(results, name)
+    for name in ("environment_bse", "coefficient_ranges", "selection_frequency", "borrowing", "cv_path"):
+        if getattr(results, name, None) is not None:
+            found[name] = getattr(results, name)
+    for name in ("invariant_sets", "performance", "candidates", "history"):
+        if hasattr(results, name):
+            found[name] = getattr(results, name).select_dtypes(["number", "bool"])
+    for name in ("interventional", "observational"):
+        if hasattr(results, name):
+            found[name] = getattr(results, name).conf_int()
+    if hasattr(results, "conf_int"):
+        found["conf_int_80"] = results.conf_int(0.2)
+    if hasattr(results, "draws"):
+        found["other_intervals"] = [results.conf_int(method=own) for own in ("percentile", "basic", "studentized")]
+    if hasattr(results, "sensitivity"):
+        found["bounded"] = results.conf_int(max_bias=0.1)
     for name in ("conf_int", "cov_params"):
         if hasattr(results, name):
             found[name] = getattr(results, name)()
@@ -52,6 +68,7 @@ def numbers(results):
     if hasattr(results, "t_test"):
         contrast = np.eye(np.size(results.params))[:1]
         found["tests"] = [np.ravel(test(contrast).pvalue) for test in (results.t_test, results.wald_test)]
+        found["joint_test"] = results.wald_test(np.eye(np.size(results.params))[:2]).pvalue
     if hasattr(results, "predict") and (results.layout.encoder or results.samples.kind == "environment"):
         found["predict"] = results.predict(NEW if results.layout.labelled else NEW[COVARIATES].to_numpy(float))
     return {name: np.ravel(np.asarray(values, dtype=float)).tolist() for name, values in found.items()}

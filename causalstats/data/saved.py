@@ -1,0 +1,89 @@
+"""How a model's columns, its formula and its samples are saved."""
+
+import numpy as np
+
+from causalstats.data.design import Samples
+from causalstats.data.encoder import Encoder
+from causalstats.data.expressions import expression
+from causalstats.data.layout import Layout
+from causalstats.data.terms import term_name
+from causalstats.families import FAMILIES
+from causalstats.storage.schema import (
+    COUNT,
+    FLAG,
+    LABEL,
+    TEXT,
+    VALUE,
+    Field,
+    List,
+    Maybe,
+    Named,
+    OneOf,
+    Pair,
+    Section,
+    Sizes,
+    agree,
+    require,
+)
+
+
+def _check_formula(encoder: Encoder, sizes: Sizes) -> None:
+    require(encoder.terms and all(encoder.terms), "a formula has terms, and a term has factors")
+    for text, how in (piece for term in encoder.terms for piece in term):
+        if how == "python":
+            expression(text)
+        else:
+            require(text in encoder.variables if how == "lookup" else float(text), f"{text!r} is not a variable")
+    require(all(encoder.levels.values()), "a factor has no levels")
+
+
+def _check_model(layout: Layout, sizes: Sizes) -> None:
+    columns = list(range(len(layout.names)))
+    placed = sorted(at for term in layout.terms.values() for at in term)
+    require(columns and placed == columns, "each column must be in one term")
+    require(layout.intercept in (None, *columns), "the intercept is not a column")
+    terms = {term_name(term) for term in layout.encoder.terms} if layout.encoder else layout.terms.keys()
+    require(terms >= layout.terms.keys(), "the terms are not the formula's")
+    classes = len(layout.classes)
+    fitting = {"binomial": classes == 2, "multinomial": classes >= 2}.get(layout.family, not classes)
+    require(fitting, f"a {layout.family} outcome cannot have {classes} classes")
+    agree(sizes, "coefficients", len(layout.coefficient_names))
+
+
+def _check_samples(samples: Samples, sizes: Sizes) -> None:
+    require(len(samples) and samples.counts.dtype.kind == samples.dropped.dtype.kind == "i", "the counts are wrong")
+
+
+# fmt: off
+_FACTOR = Pair(TEXT, OneOf("lookup", "python", "literal"))
+FORMULA = Section("formula", Encoder, check=_check_formula, fields=[
+    Field("terms", List(List(_FACTOR)), "Each term's factors: a column, an expression or a number"),
+    Field("variables", Named(OneOf("number", "boolean", "label", "date")), "The data's columns that it reads"),
+    Field("constants", Named(VALUE), "The caller's numbers and lists that it refers to"),
+    Field("learned", Named(VALUE), "What each transform learned, such as knots", attribute="state", was="state"),
+    Field("levels", Named(List(LABEL, into=list, distinct=True)), "Each factor's levels, in order"),
+    Field("row_dependent", List(TEXT), "Factors that read other rows", attribute="entangled", was="entangled"),
+])
+
+MODEL = Section("model", Layout, check=_check_model, fields=[
+    Field("outcome", TEXT, "The outcome's name"),
+    Field("columns", List(TEXT, "columns", distinct=True), "The design's columns", attribute="names", was="names"),
+    Field("terms", Named(List(COUNT)), "The positions of each term's columns"),
+    Field("intercept", Maybe(COUNT), "The position of the constant column"),
+    Field("family", OneOf(*FAMILIES), "The outcome's family"),
+    Field("classes", List(LABEL, distinct=True), "A categorical outcome's labels, the reference first"),
+    Field("labelled", FLAG, "Whether the input had names"),
+    Field("formula", Maybe(FORMULA), "How new rows are encoded", attribute="encoder", was="encoder"),
+])
+
+_COUNTS = List(COUNT, "samples", into=np.array)
+SAMPLES = Section("samples", Samples, check=_check_samples, fields=[
+    Field("kind", OneOf("environment", "source"), "What the samples are"),
+    Field("labels", List(LABEL, "samples", distinct=True), "Their labels"),
+    Field("rows", _COUNTS, "The rows used in each", attribute="counts", was="counts"),
+    Field("dropped", _COUNTS, "The rows dropped from each"),
+    Field("unplaced", COUNT, "Dropped rows that belong to none of them"),
+    Field("weighted", FLAG, "Whether the rows had weights"),
+    Field("clustered", FLAG, "Whether the rows had clusters"),
+])
+# fmt: on

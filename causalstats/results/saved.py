@@ -1,0 +1,71 @@
+"""How the parts that all results share are saved, and a bootstrap."""
+
+from typing import Any
+
+from causalstats.data.saved import MODEL, SAMPLES
+from causalstats.inference.hypothesis import TestResult
+from causalstats.results.base import Results
+from causalstats.results.bootstrap import BootstrapResults
+from causalstats.storage import RESULT, Kind
+from causalstats.storage.schema import COUNT, TEXT, Field, List, Named, Numbers, OneOf, Section, Sizes, require
+
+VECTOR, MATRIX = Numbers("coefficients"), Numbers("coefficients", "coefficients")
+DRAWS = Numbers("replicates", "coefficients")
+
+
+def bootstrap_of(cls: type[BootstrapResults]) -> Any:
+    """Builds a bootstrap, which takes its estimator, model and samples from its fit."""
+
+    def build(results: Any, **fields: Any) -> BootstrapResults:
+        require(getattr(results, "_bootstrap_type", None) is cls, "the fit does not have this kind of bootstrap")
+        shared = {name: getattr(results, name) for name in ("estimator", "layout", "samples")}
+        return cls(results=results, **shared, **fields)
+
+    return build
+
+
+def _check_bootstrap(boot: BootstrapResults, sizes: Sizes) -> None:
+    require(sizes["replicates"] >= 2, "a bootstrap has at least two replicates")
+    require(0 < boot.units <= boot.nobs, "the units must be among the rows")
+
+
+# fmt: off
+TEST = Section("test", TestResult, [
+    Field("statistic", Numbers(), "The statistic"),
+    Field("df", Numbers(least=0), "Its degrees of freedom"),
+    Field("pvalue", Numbers(least=0, most=1), "Its p-value"),
+    Field("reason", TEXT, "Why it could not be computed, or empty"),
+])
+
+EVERY_FIT = Section("every fit", dict, [
+    Field("estimator", TEXT, "The estimator's name"),
+    Field("model", MODEL, "The outcome and the columns", attribute="layout", was="layout"),
+    Field("samples", SAMPLES, "The environments or sources"),
+    Field("notes", List(TEXT), "The summary's notes"),
+])
+
+ESTIMATES = [
+    Field("params", VECTOR, "The estimates, class by class", attribute="coefficients", was="coefficients"),
+    Field("cov_params", MATRIX, "Their covariance", attribute="covariance", was="covariance"),
+    Field("cov_type", TEXT, "How it was estimated"),
+    Field("df", Numbers(least=0), "The degrees of freedom of t statistics; infinite for normal ones"),
+    Field("df_resid", Numbers(), "Rows less estimated coefficients"),
+    Field("guarantee", TEXT, "What the intervals promise"),
+]
+REGRESSION = Kind("regression", Results, ESTIMATES, base=EVERY_FIT, was=["Results"])
+
+REPLICATES = Section("replicates", dict, [
+    Field("params", DRAWS, "Each replicate's estimates"),
+    Field("bse", DRAWS, "Their standard errors"),
+])
+
+BOOTSTRAP = Kind("bootstrap", BootstrapResults, was=["BootstrapResults"], build=bootstrap_of(BootstrapResults),
+                 check=_check_bootstrap, fields=[
+    Field("fit", RESULT, "The fit that was repeated", attribute="results", was="results"),
+    Field("replicates", REPLICATES, "The replicates that succeeded"),
+    Field("failures", Named(COUNT), "The number that failed, by the kind of error"),
+    Field("resampling", OneOf("pairs", "cluster", "wild"), "How the data were drawn", attribute="kind", was="kind"),
+    Field("seed", COUNT, "The seed"),
+    Field("units", COUNT, "The number of independent rows or clusters"),
+])
+# fmt: on
