@@ -17,12 +17,10 @@ from causalstats.data.rows import Index, Rows
 from causalstats.data.terms import term_name
 from causalstats.exceptions import listed
 from causalstats.families import FAMILIES, Family
-from causalstats.storage import stored
 
 T = TypeVar("T")
 
 
-@stored
 @dataclass(frozen=True, eq=False)
 class Samples:
     """The environments or the sources, with the observations used and dropped in each, frequencies counted.

@@ -28,7 +28,6 @@ from causalstats.data.terms import (
 )
 from causalstats.data.values import BUILT_IN, Value, evaluate
 from causalstats.exceptions import DataError, listed
-from causalstats.storage import UNSAVED, stored
 
 Columns = dict[str, pd.Series]
 _LONGEST_CONSTANT = 200
@@ -53,7 +52,6 @@ class Complete:
         return int(np.count_nonzero(self.mask))
 
 
-@stored
 @dataclass(frozen=True, eq=False)
 class Encoder:
     """A formula's right-hand side and what it learned in training, as plain data.
@@ -76,7 +74,7 @@ class Encoder:
     levels: dict[str, list[Any]] = field(default_factory=dict)
     entangled: tuple[str, ...] = ()
     absorbed: str | None = None
-    functions: dict[str, Any] | None = field(default=None, metadata=UNSAVED)
+    functions: dict[str, Any] | None = None
 
     @classmethod
     def parse(

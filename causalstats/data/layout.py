@@ -17,14 +17,12 @@ from causalstats.data.matrices import incomplete_rows, numeric_matrix
 from causalstats.data.sources import OFFSETS, Extras, read_extra
 from causalstats.data.terms import Term, term_name
 from causalstats.exceptions import DataError, OptionError, listed
-from causalstats.storage import stored
 
 _NEW = "The data to predict from"
 _POWER = r"(\w+)(?:\*\*(\d+))?"
 _MONOMIAL = re.compile(rf"I\({_POWER}(\*{_POWER})*\)")
 
 
-@stored
 @dataclass(frozen=True, eq=False)
 class Layout:
     """Names and structure, without rows.

@@ -6,6 +6,7 @@ from causalstats.data.design import Samples
 from causalstats.data.encoder import Encoder
 from causalstats.data.expressions import expression
 from causalstats.data.layout import Layout
+from causalstats.data.sources import OFFSETS
 from causalstats.data.terms import term_name
 from causalstats.families import FAMILIES
 from causalstats.storage.schema import (
@@ -35,6 +36,7 @@ def _check_formula(encoder: Encoder, sizes: Sizes) -> None:
         else:
             require(text in encoder.variables if how == "lookup" else float(text), f"{text!r} is not a variable")
     require(all(encoder.levels.values()), "a factor has no levels")
+    require(encoder.absorbed in (None, *encoder.levels), "the absorbed term is not a factor")
 
 
 def _check_model(layout: Layout, sizes: Sizes) -> None:
@@ -63,6 +65,7 @@ FORMULA = Section("formula", Encoder, check=_check_formula, fields=[
     Field("learned", Named(VALUE), "What each transform learned, such as knots", attribute="state", was="state"),
     Field("levels", Named(List(LABEL, into=list, distinct=True)), "Each factor's levels, in order"),
     Field("row_dependent", List(TEXT), "Factors that read other rows", attribute="entangled", was="entangled"),
+    Field("absorbed", Maybe(TEXT), "The factor that is left to the environments' levels", default=None),
 ])
 
 MODEL = Section("model", Layout, check=_check_model, fields=[
@@ -74,6 +77,9 @@ MODEL = Section("model", Layout, check=_check_model, fields=[
     Field("classes", List(LABEL, distinct=True), "A categorical outcome's labels, the reference first"),
     Field("labelled", FLAG, "Whether the input had names"),
     Field("formula", Maybe(FORMULA), "How new rows are encoded", attribute="encoder", was="encoder"),
+    Field("environment", Maybe(TEXT), "The column that held the environments", default=None),
+    Field("offsets", Named(Maybe(TEXT), key=OneOf(*OFFSETS)), "The column of each kind of offset", default={}),
+    Field("absorbed", List(TEXT), "The columns that the absorbed factor would have", default=()),
 ])
 
 _COUNTS = List(COUNT, "samples", into=np.array)

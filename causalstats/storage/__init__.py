@@ -4,10 +4,3 @@ from causalstats.storage.documents import FORMAT, KINDS, RESULT, Kind, load, sav
 from causalstats.storage.files import write_file
 
 __all__ = ["FORMAT", "KINDS", "RESULT", "Kind", "load", "save", "write_file"]
-
-UNSAVED: dict[str, bool] = {}
-
-
-def stored(cls):  # type: ignore[no-untyped-def]
-    """Does nothing; only data/ still names it."""
-    return cls
