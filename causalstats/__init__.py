@@ -13,6 +13,7 @@ from causalstats.exceptions import (
     StorageError,
 )
 from causalstats.fusion import MatrixWeighted
+from causalstats.likelihoods import Likelihood
 from causalstats.predictors import MLP, Predictor
 from causalstats.results.compare import compare
 from causalstats.storage import load
@@ -41,6 +42,7 @@ __all__ = [
     "SeparationError",
     "StorageError",
     "MatrixWeighted",
+    "Likelihood",
     "MLP",
     "Predictor",
 ]

@@ -13,9 +13,10 @@ from causalstats.data.layout import Layout
 from causalstats.data.matrices import constant_column, incomplete_rows, numeric_matrix
 from causalstats.data.sources import Extras, Source
 from causalstats.exceptions import DataError, listed
+from causalstats.likelihoods import Likelihood
 
 
-def from_arrays(sources: Sequence[Source], family: str, drop: bool) -> Design:
+def from_arrays(sources: Sequence[Source], family: Likelihood, drop: bool) -> Design:
     """Frames are matched by column name, and arrays by position."""
     named = [frames.is_table(source.data) or frames.library(source.data) == "dask" for source in sources]
     tables = [frames.as_frame(source.data, "exog") if own else None for source, own in zip(sources, named, strict=True)]
@@ -34,7 +35,7 @@ def from_arrays(sources: Sequence[Source], family: str, drop: bool) -> Design:
     values, classes = columns.outcome(outcome, family)
     names = _numbered(width, constant) if first is None else names
     terms: dict[str, tuple[int, ...]] = {name: (position,) for position, name in enumerate(names)}
-    layout = Layout(str(outcome.name), names, terms, constant, family, classes, first is not None)
+    layout = Layout(str(outcome.name), names, terms, constant, labelled=first is not None).with_outcome(family, classes)
     environment, offsets = sources[0].column_of("env", extras[0], first), offset_columns(sources, extras[0], first)
     layout = replace(layout, environment=environment, offsets=offsets)
     return assemble(layout, sources, extras, masks, values, exogs, absent)

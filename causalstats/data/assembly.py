@@ -83,7 +83,7 @@ def with_extras(
         clusters = first + np.arange(len(rows)) if rows.clusters is None else rows.clusters
         rows = replace(rows, clusters=clusters * np.int64(len(sources)) + number)
     origin = Origin(extras.index, kept, rows.offset)
-    if rows.offset is not None and layout.family == "gaussian":
+    if rows.offset is not None and layout.likelihood.least_squares:
         rows = replace(rows, endog=rows.endog - rows.offset, offset=None)
     return rows, origin
 

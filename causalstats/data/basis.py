@@ -68,7 +68,7 @@ class Basis:
                 f"{layout.names[kept[left.argmin()]]!r}. Drop it, or centre the variables before raising them to "
                 "powers, as poly() does."
             )
-        if layout.family != "gaussian":
+        if not layout.likelihood.least_squares:
             centre[-1], scale[-1] = 0.0, 1.0
         if constant is not None:
             scale[constant] = mean[constant]

@@ -26,16 +26,17 @@ from causalstats.data.tables import (
 )
 from causalstats.data.terms import Piece
 from causalstats.exceptions import DataError, OptionError
+from causalstats.likelihoods import LIKELIHOODS, Likelihood
 
 
 def from_partitions(
-    sources: Sequence[Source], formula: str, scope: Mapping[str, Any], family: str, drop: bool, absorb: bool
+    sources: Sequence[Source], formula: str, scope: Mapping[str, Any], family: Likelihood, drop: bool, absorb: bool
 ) -> Design:
     """One pass finds the levels, environments and counts; each later pass encodes the partitions with them."""
     import dask
 
-    if family != "gaussian":
-        raise OptionError(f"family={family!r} needs the rows in memory; call .compute() on the Dask DataFrame.")
+    if not family.least_squares:
+        raise OptionError(f"family={family.name!r} needs the rows in memory; call .compute() on the Dask DataFrame.")
     given = [source.data if _is_chunked(source) else frames.as_frame(source.data, source.name) for source in sources]
     encoder, outcome = Encoder.parse(formula, list(map(str, given[0].columns)), sources[0].reserved, scope)
     code = [expression(text) for text, how in [outcome, *encoder.pieces] if how == "python"]
@@ -144,7 +145,7 @@ class _Reader:
         size, kept, extras = len(complete), np.flatnonzero(complete.mask), table.extras.columns
         exog, endog = np.zeros((0, len(self.layout.names))), np.zeros(0)
         if size:
-            endog = columns.outcome(outcome_column(self.outcome, complete), "gaussian")[0]
+            endog = columns.outcome(outcome_column(self.outcome, complete), self.layout.likelihood)[0]
             exog = self.layout.encoder.build(complete)[0]
             exog[:, absent_columns(self.layout, self.lacking)] = 0.0
         sample = np.full(size, self.number, dtype=np.int16)
@@ -212,7 +213,7 @@ def _examples(surveys: Sequence[_Survey]) -> Columns:
 def _layout(encoder: Encoder, outcome: Piece, surveys: Sequence[_Survey], absorb: str | None) -> Layout:
     examples = _examples(surveys)
     rows = encoder.complete(examples, np.ones(len(next(iter(examples.values()))), dtype=bool), [outcome])
-    columns.outcome(outcome_column(outcome, rows), "gaussian")
+    columns.outcome(outcome_column(outcome, rows), LIKELIHOODS["gaussian"])
     return learn_layout(encoder, outcome, rows, {name for survey in surveys for name in survey.declared}, absorb)[0]
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 
 from causalstats.data import labels, limits
 from causalstats.exceptions import DataError, listed
+from causalstats.likelihoods import Likelihood
 
 _NUMERIC_KINDS = {"floating", "integer", "mixed-integer-float", "decimal", "empty"}
 
@@ -57,35 +58,21 @@ def numbers(column: pd.Series, remedy: str = "Convert it to numbers.") -> np.nda
     return column.to_numpy(dtype=float, na_value=np.nan) if column.dtype != np.float64 else column.to_numpy()
 
 
-def outcome(column: pd.Series, family: str) -> tuple[np.ndarray, tuple[Any, ...]]:
+def outcome(column: pd.Series, family: Likelihood) -> tuple[np.ndarray, tuple[Any, ...]]:
     """A complete outcome column as numbers, and its classes: (non-event, event) for a binary outcome."""
     name, column = column.name, tidy(column)
     is_label = labels.is_factor(column) or column.dtype.kind == "b"
-    if family == "multinomial" or (family == "binomial" and is_label):
+    if family.labels == "always" or (family.labels == "sometimes" and is_label):
         column = labels.as_labels(column)
         found = labels.used(column)
         limits.enforce(len(found), limits.CLASSES, f"The number of classes in {name!r}", "Is it continuous?")
         labels.refuse_ambiguous(found, name)
         classes = tuple(found.tolist())
-        if family == "binomial" and len(classes) > 2:
-            raise DataError(
-                f"The outcome {name!r} has the labels {listed(classes)}, and a binomial outcome has two. "
-                "Recode it, or use family='multinomial'."
-            )
-        return labels.places(column, classes, name).astype(float)[column.array.codes], classes
+        values = labels.places(column, classes, name).astype(float)[column.array.codes]
+        return values, family.check(values, name, classes)
     values = numbers(column, "For a categorical outcome use family='binomial' or 'multinomial'.")
     refuse_infinite(values, name)
-    if family == "binomial" and (outside := values[(values != 0) & (values != 1)]).size:
-        raise DataError(
-            f"The outcome {name!r} has the value {outside[0]:g}, outside the binomial range. "
-            "Code it as 0/1, as booleans or as two text labels."
-        )
-    if family == "poisson" and (outside := values[(values < 0) | (values != np.round(values))]).size:
-        raise DataError(
-            f"The outcome {name!r} has the value {outside[0]:g}, outside the poisson range of counts 0, 1, 2, ... "
-            "Correct it, or use family='gaussian'."
-        )
-    return values, (0, 1) if family == "binomial" else ()
+    return values, family.check(values, name, ())
 
 
 def refuse_infinite(values: np.ndarray, name: Any) -> None:

@@ -16,7 +16,7 @@ from causalstats.data.moments import Moments
 from causalstats.data.rows import Index, Rows
 from causalstats.data.terms import term_name
 from causalstats.exceptions import listed
-from causalstats.families import FAMILIES, Family
+from causalstats.likelihoods import Likelihood
 
 T = TypeVar("T")
 
@@ -64,8 +64,8 @@ class Design:
     origins: tuple[Any, ...] = ()
 
     @property
-    def family(self) -> Family:
-        return FAMILIES[self.layout.family]
+    def likelihood(self) -> Likelihood:
+        return self.layout.likelihood
 
     @property
     def nobs(self) -> int:

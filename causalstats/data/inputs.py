@@ -14,7 +14,7 @@ from causalstats.data.design import Design
 from causalstats.data.sources import Source
 from causalstats.data.tables import from_tables
 from causalstats.exceptions import OptionError, choose, reject_unknown
-from causalstats.families import FAMILIES
+from causalstats.likelihoods import Likelihood, as_likelihood
 
 COVARIANCE_TYPES = ("nonrobust", "HC1", "HC3", "cluster")
 
@@ -28,25 +28,31 @@ class Inputs:
     """
 
     sources: Sequence[Source]
-    family: str = "gaussian"
+    family: str | Likelihood = "gaussian"
     missing: str = "raise"
     formula: str | None = None
     scope: Mapping[str, Any] = field(default_factory=dict)
     absorb: bool = False
 
+    @property
+    def likelihood(self) -> Likelihood:
+        return as_likelihood(self.family)
+
     @cached_property
     def design(self) -> Design:
-        choose("family", self.family, FAMILIES)
+        family = self.likelihood
         drop = choose("missing", self.missing, ("raise", "drop")) == "drop"
-        if self.family != "poisson" and any(source.exposure is not None for source in self.sources):
-            raise OptionError(f"exposure= multiplies a rate, which family={self.family!r} does not model; use offset=.")
-        if self.family == "multinomial" and any(source.offset is not None for source in self.sources):
-            raise OptionError("offset= has no meaning for family='multinomial', which has several linear predictors.")
+        if any(source.exposure is not None for source in self.sources) and not family.log_link:
+            raise OptionError(f"exposure= multiplies a rate, which family={family.name!r} does not model; use offset=.")
+        if family.by_class and any(source.offset is not None for source in self.sources):
+            raise OptionError(
+                f"offset= has no meaning for family={family.name!r}, which has several linear predictors."
+            )
         if self.formula is None:
-            return from_arrays(self.sources, self.family, drop)
+            return from_arrays(self.sources, family, drop)
         chunked = any(frames.library(source.data) == "dask" for source in self.sources)
         build = from_partitions if chunked else from_tables
-        design = build(self.sources, self.formula, self.scope, self.family, drop, self.absorb)
+        design = build(self.sources, self.formula, self.scope, family, drop, self.absorb)
         encoder = design.layout.encoder
         assert encoder is not None
         # Keep only what the formula uses, so that a model does not hold its caller's other variables.

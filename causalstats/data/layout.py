@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any
 
@@ -17,6 +17,7 @@ from causalstats.data.matrices import incomplete_rows, numeric_matrix
 from causalstats.data.sources import OFFSETS, Extras, read_extra
 from causalstats.data.terms import Term, term_name
 from causalstats.exceptions import DataError, OptionError, listed
+from causalstats.likelihoods import LIKELIHOODS, Likelihood, Unsaved
 
 _NEW = "The data to predict from"
 _POWER = r"(\w+)(?:\*\*(\d+))?"
@@ -39,6 +40,7 @@ class Layout:
     environment : the name of the column that held the environments, if one did
     offsets : "offset" and "exposure", as far as the model has them, each with the name of its column or None
     absorbed : the names of the columns of the environment's own term, such as ``C(site)``, if they were not built
+    own_likelihood : the family, if the user defined it; it is code, and is not saved
     """
 
     outcome: str
@@ -52,16 +54,26 @@ class Layout:
     environment: str | None = None
     offsets: dict[str, str | None] = field(default_factory=dict)
     absorbed: tuple[str, ...] = ()
+    own_likelihood: Likelihood | None = field(default=None, metadata={"saved": False})
+
+    @property
+    def likelihood(self) -> Likelihood:
+        """The family as an object. If it was the user's own and the layout was loaded, only its name is left."""
+        return (self.own_likelihood or LIKELIHOODS.get(self.family) or Unsaved(self.family)).for_classes(self.classes)
+
+    def with_outcome(self, likelihood: Likelihood, classes: tuple[Any, ...]) -> "Layout":
+        own = None if likelihood.name in LIKELIHOODS else likelihood
+        return replace(self, family=likelihood.name, classes=classes, own_likelihood=own)
 
     @property
     def outputs(self) -> int:
         """The number of linear predictors."""
-        return len(self.classes) - 1 if self.family == "multinomial" else 1
+        return self.likelihood.outputs
 
     @property
     def coefficient_names(self) -> list[str]:
         """One name for each coefficient; a multinomial model's come class by class."""
-        if self.family != "multinomial":
+        if not self.likelihood.by_class:
             return list(self.names)
         return [f"{name} [{label}]" for label in self.classes[1:] for name in self.names]
 

@@ -8,7 +8,7 @@ from causalstats.data.expressions import expression
 from causalstats.data.layout import Layout
 from causalstats.data.sources import OFFSETS
 from causalstats.data.terms import term_name
-from causalstats.families import FAMILIES
+from causalstats.likelihoods import LIKELIHOODS
 from causalstats.storage.schema import (
     COUNT,
     FLAG,
@@ -73,7 +73,7 @@ MODEL = Section("model", Layout, check=_check_model, fields=[
     Field("columns", List(TEXT, "columns", distinct=True), "The design's columns", attribute="names", was="names"),
     Field("terms", Named(List(COUNT)), "The positions of each term's columns"),
     Field("intercept", Maybe(COUNT), "The position of the constant column"),
-    Field("family", OneOf(*FAMILIES), "The outcome's family"),
+    Field("family", OneOf(*LIKELIHOODS), "The outcome's family"),
     Field("classes", List(LABEL, distinct=True), "A categorical outcome's labels, the reference first"),
     Field("labelled", FLAG, "Whether the input had names"),
     Field("formula", Maybe(FORMULA), "How new rows are encoded", attribute="encoder", was="encoder"),

@@ -16,10 +16,11 @@ from causalstats.data.matrices import constant_column
 from causalstats.data.sources import Extras, Source
 from causalstats.data.terms import Piece, term_name, variables_of
 from causalstats.exceptions import DataError
+from causalstats.likelihoods import Likelihood
 
 
 def from_tables(
-    sources: Sequence[Source], formula: str, scope: Mapping[str, Any], family: str, drop: bool, absorb: bool
+    sources: Sequence[Source], formula: str, scope: Mapping[str, Any], family: Likelihood, drop: bool, absorb: bool
 ) -> Design:
     """Stack the frames, drop incomplete rows once, build one matrix, and split it again.
 
@@ -51,7 +52,7 @@ def from_tables(
     absent = {number: absent_columns(layout, table.lacking) for number, table in enumerate(tables) if table.lacking}
     for number, positions in absent.items():
         exogs[number][:, positions] = 0.0
-    layout = replace(layout, intercept=constant_column(exogs), family=family, classes=classes)
+    layout = replace(layout, intercept=constant_column(exogs)).with_outcome(family, classes)
     return assemble(layout, sources, [table.extras for table in tables], masks, endog, exogs, absent)
 
 

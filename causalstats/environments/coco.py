@@ -79,7 +79,7 @@ def refuse_separation(task: Task) -> None:
     if not task.gaussian:
         design, rows = task.design, task.design.rows
         exog = design.basis.standardise(rows)
-        if not maximise_likelihood(design.family, exog, rows.endog, rows.weights_at(), design.layout.outputs)[1]:
+        if not maximise_likelihood(design.likelihood, exog, rows.endog, rows.weights_at(), design.layout.outputs)[1]:
             minimise_risk(design, np.arange(task.width), np.ones(len(design.samples)))
 
 

@@ -14,6 +14,7 @@ from causalstats.environments.reporting import report
 from causalstats.environments.task import Estimate, Task
 from causalstats.environments.validation import leave_one_out
 from causalstats.exceptions import DataError, IdentificationWarning, OptionError, listed, reject_unknown
+from causalstats.likelihoods import Likelihood
 from causalstats.networks import fit_network
 from causalstats.predictors import Predictor
 from causalstats.results import plots
@@ -50,7 +51,7 @@ class Model:
         env: Any,
         exogenous: Any = None,
         *,
-        family: str = "gaussian",
+        family: str | Likelihood = "gaussian",
         predictor: Predictor | None = None,
         weights: Any = None,
         clusters: Any = None,
@@ -70,7 +71,7 @@ class Model:
         env: Any,
         exogenous: Any = None,
         *,
-        family: str = "gaussian",
+        family: str | Likelihood = "gaussian",
         predictor: Predictor | None = None,
         weights: Any = None,
         clusters: Any = None,
@@ -133,7 +134,7 @@ class Model:
         if predictor is not None and not self._takes_predictor:
             raise OptionError(f"{name} is linear by definition; CoCo, ERM, IRM, VREx and RVP take a predictor.")
         design = inputs.design
-        if self._gaussian_only and inputs.family != "gaussian":
+        if self._gaussian_only and not inputs.likelihood.least_squares:
             raise OptionError(f"{name} is defined for least squares; for family={inputs.family!r} use CoCo or ICP.")
         _check_environments(design, linear=predictor is None)
         self._inputs, self._predictor = inputs, predictor
@@ -145,7 +146,7 @@ class Model:
             if cov_type is not None or cov_kwds is not None:
                 raise OptionError("A fit with a predictor has no coefficients, so cov_type and cov_kwds do not apply.")
             design = self._inputs.design
-            return fit_network(design, design.family, self._predictor, name, self._exogenous, **options)
+            return fit_network(design, design.likelihood, self._predictor, name, self._exogenous, **options)
         results, doubt = report(name, self._linear(options), self._task(options))
         if doubt:
             warnings.warn(doubt, IdentificationWarning, stacklevel=3)
@@ -225,11 +226,11 @@ def _predict_linear(
     if model.__name__ != "ERM":
         _check_environments(design, linear=True)
     params = estimator(Task(design, exogenous=exogenous)).params(design)
-    return design.family.mean(exog @ params.reshape(design.layout.outputs, -1).T)
+    return design.likelihood.mean(exog @ params.reshape(design.layout.outputs, -1).T)
 
 
 def _predict_network(model: type[Model], fit: Callable[..., Any], design: Design, exog: np.ndarray) -> np.ndarray:
     if model.__name__ != "ERM":
         _check_environments(design, linear=False)
     design = replace(design, layout=replace(design.layout, encoder=None, labelled=False))
-    return np.asarray(fit(design, design.family, estimator=model.__name__).predict(exog))
+    return np.asarray(fit(design, design.likelihood, estimator=model.__name__).predict(exog))

@@ -16,8 +16,8 @@ from causalstats.environments.risks import Risks
 from causalstats.environments.selection import Bench, select
 from causalstats.environments.task import Estimate, Task
 from causalstats.exceptions import non_negative
-from causalstats.families import Family
 from causalstats.inference.regression import in_units, regress
+from causalstats.likelihoods import Likelihood
 from causalstats.solvers.locks import LOCK
 
 GRID = (0.0, 1.0, 10.0, 100.0, 1000.0, 10000.0)
@@ -45,7 +45,7 @@ class Penalty:
     def deviations(self, terms: Any, axis: int = -1) -> Any:
         return terms - anp.mean(terms, axis=axis, keepdims=True) if self.on_risks else terms
 
-    def rows(self, family: Family, eta: np.ndarray, endog: np.ndarray) -> np.ndarray:
+    def rows(self, family: Likelihood, eta: np.ndarray, endog: np.ndarray) -> np.ndarray:
         """The values whose means are the terms."""
         return family.loss(eta, endog) if self.on_risks else np.sum(family.residual(eta, endog) * eta, axis=1)
 
@@ -152,7 +152,7 @@ def _tune(design: Design, problem: _Problem) -> tuple[float, np.ndarray, str]:
     statistics, path = [], []
     for weight, coefficients in problem.path(GRID):
         sums = design.reduce(
-            partial(_sums, design.basis, design.family, len(design.samples), problem.penalty, coefficients),
+            partial(_sums, design.basis, design.likelihood, len(design.samples), problem.penalty, coefficients),
             operator.add,
         )
         statistic, passes = problem.penalty.disagreement(sums)
@@ -167,7 +167,7 @@ def _tune(design: Design, problem: _Problem) -> tuple[float, np.ndarray, str]:
 
 
 def _sums(
-    basis: Basis, family: Family, samples: int, penalty: Penalty, coefficients: np.ndarray, rows: Rows
+    basis: Basis, family: Likelihood, samples: int, penalty: Penalty, coefficients: np.ndarray, rows: Rows
 ) -> np.ndarray:
     sums = np.zeros((5, samples))
     for sample, own, index in rows.blocks():

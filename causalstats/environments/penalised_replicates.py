@@ -71,7 +71,7 @@ class RepeatPenalised(RepeatInBatches):
         for sample, span in population.spans.items():
             eta = coefficients @ population.standardised[span, :-1].T
             endog = population.standardised[span, -1] if block.outcomes is None else block.outcomes[:, span]
-            values = self.penalty.rows(self.design.family, eta.reshape(-1, 1), (endog - centres[:, None]).ravel())
+            values = self.penalty.rows(self.design.likelihood, eta.reshape(-1, 1), (endog - centres[:, None]).ravel())
             counts = 1.0 if block.counts is None else block.counts[:, span]
             sums[..., sample] = power_sums(values.reshape(eta.shape), population.rows.weights_at(span), counts)
         return sums

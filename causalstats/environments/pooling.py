@@ -9,8 +9,8 @@ import numpy as np
 from scipy import special
 
 from causalstats.data import Design
-from causalstats.families import Family
 from causalstats.inference.scores import Point, scores_at, weighted_gram
+from causalstats.likelihoods import Likelihood
 
 _ROUNDING = 1e-22  # Residuals with less variance than this, on the standardised scale, are rounding errors.
 _PRIOR_ROWS = 20  # Keeps the logarithm of a small environment's risk from dominating the deviance.
@@ -54,7 +54,7 @@ def pool(design: Design, columns: np.ndarray, dispersion: float = 1.0) -> Pooled
         return least_squares((roots.mT @ roots)[None], design.samples.counts[None], first)
     rows = design.rows
     exog = design.basis.standardise(rows, columns=columns)
-    coefficients, _ = maximise_likelihood(design.family, exog, rows.endog, rows.weights_at(), design.layout.outputs)
+    coefficients, _ = maximise_likelihood(design.likelihood, exog, rows.endog, rows.weights_at(), design.layout.outputs)
     weights = np.full(len(design.samples), 1 / dispersion)
     (sums,) = scores_at(design, [Point(columns, coefficients, None, weights, curvature=True)], clustered=False)
     deviance = np.array([2 * sums.loss.sum()])
@@ -102,7 +102,7 @@ def _noise_weights(sums: np.ndarray, df: np.ndarray) -> tuple[np.ndarray, np.nda
 
 
 def maximise_likelihood(
-    family: Family, exog: np.ndarray, endog: np.ndarray, weights: np.ndarray, outputs: int
+    family: Likelihood, exog: np.ndarray, endog: np.ndarray, weights: np.ndarray, outputs: int
 ) -> tuple[np.ndarray, bool]:
     """Fisher scoring with step halving: the coefficients (outputs, k), and whether they settled."""
     coefficients = np.zeros((outputs, exog.shape[1]))
@@ -113,7 +113,7 @@ def maximise_likelihood(
         eta = exog @ coefficients.T
     loss = weights @ family.loss(eta, endog)
     for _ in range(25 if coefficients.size else 0):
-        hessian = weighted_gram(exog, family.curvature(eta) * weights[:, None, None])
+        hessian = weighted_gram(exog, family.curvature(eta, endog) * weights[:, None, None])
         gradient = ((family.residual(eta, endog) * weights[:, None]).T @ exog).ravel()
         step = np.linalg.solve(hessian + 1e-11 * weights.sum() * np.eye(len(hessian)), gradient).reshape(outputs, -1)
         change = exog @ step.T

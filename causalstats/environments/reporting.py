@@ -80,8 +80,9 @@ def _own_fits(verdict: Verdict) -> np.ndarray:
         own, rows = np.full(hessians.shape[:2], np.nan), design.rows
         for sample, positions in pd.Series(rows.sample).groupby(rows.sample).indices.items():
             exog, weights = basis.standardise(rows, positions, columns), rows.weights_at(positions)
-            found, settled = maximise_likelihood(design.family, exog, rows.endog[positions], weights, basis.outputs)
-            curvature = design.family.curvature(exog @ found.T) * (weights * fit.weights[0, sample])[:, None, None]
+            found, settled = maximise_likelihood(design.likelihood, exog, rows.endog[positions], weights, basis.outputs)
+            curvature = design.likelihood.curvature(exog @ found.T, rows.endog[positions])
+            curvature = curvature * (weights * fit.weights[0, sample])[:, None, None]
             own[sample], hessians[sample] = found.ravel() if settled else np.nan, weighted_gram(exog, curvature)
         inverses, scales = pseudo_inverse(hessians)[0], np.ones(len(own))
     robust = task.cov_type != "nonrobust"

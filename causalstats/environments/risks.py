@@ -12,9 +12,9 @@ from scipy import linalg, sparse
 
 from causalstats.data import Design
 from causalstats.exceptions import ConvergenceError
-from causalstats.families import Family
 from causalstats.inference.regression import minimise_risk
 from causalstats.inference.scores import weighted_gram
+from causalstats.likelihoods import Likelihood
 from causalstats.solvers.newton import minimise
 
 
@@ -31,7 +31,7 @@ class Risks:
     unit : that mean risk
     """
 
-    family: Family
+    family: Likelihood
     exog: np.ndarray
     endog: np.ndarray
     average: tuple[Any, Any]
@@ -41,7 +41,7 @@ class Risks:
 
     @classmethod
     def of(cls, design: Design) -> "Risks":
-        totals, family = design.moments.weight, design.family
+        totals, family = design.moments.weight, design.likelihood
         shares = np.divide(1, totals, out=np.zeros(len(totals)), where=totals > 0)
         if family.name == "gaussian":
             flat = design.roots.reshape(-1, design.roots.shape[-1])
@@ -56,7 +56,7 @@ class Risks:
         unit = max(float(mean @ family.loss(eta, endog)), 1e-20)
         average = sparse.csr_array((weights / unit, (sample, np.arange(len(sample)))), (len(totals), len(sample)))
         average = average[totals > 0]
-        hessian = weighted_gram(exog, family.curvature(eta) * mean[:, None, None]) / unit
+        hessian = weighted_gram(exog, family.curvature(eta, endog) * mean[:, None, None]) / unit
         root = linalg.cholesky(hessian + 1e-15 * np.trace(hessian) * np.eye(len(hessian)))
         return cls(family, exog, endog, (average, average.T), start, unit, linalg.inv(root))
 

@@ -9,7 +9,7 @@ from tqdm.auto import tqdm
 
 from causalstats.data import Design, Rows
 from causalstats.exceptions import CausalStatsError, DataError, OptionError
-from causalstats.families import Family
+from causalstats.likelihoods import Likelihood
 
 Predict = Callable[[Design, np.ndarray], np.ndarray]
 """From a training design and new covariates, the mean response."""
@@ -37,7 +37,7 @@ def _fold(design: Design, predict: Predict, sample: int) -> dict[str, object]:
             raise DataError(f"The other environments do not determine the coefficient of {lost!r}.")
         return {
             "nobs": len(held_out),
-            **_errors(design.family, predict(training, held_out.exog), held_out),
+            **_errors(design.likelihood, predict(training, held_out.exog), held_out),
             "reason": "",
         }
     except OptionError:
@@ -46,7 +46,7 @@ def _fold(design: Design, predict: Predict, sample: int) -> dict[str, object]:
         return {"nobs": len(held_out), "reason": str(error)}
 
 
-def _errors(family: Family, mean: np.ndarray, rows: Rows) -> dict[str, float]:
+def _errors(family: Likelihood, mean: np.ndarray, rows: Rows) -> dict[str, float]:
     """The mean deviance and, for classes, the accuracy."""
     if family.name == "binomial":
         mean = np.column_stack([1 - mean, mean])

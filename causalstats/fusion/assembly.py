@@ -35,7 +35,7 @@ _ALONE = (
 
 def from_design(design: Design, cov_type: str, options: Options, interval: Interval) -> FusionResults:
     sources, setting, weight = fit_design(design, cov_type, options)
-    counts = cov_type == "nonrobust" and design.layout.family == "poisson"
+    counts = cov_type == "nonrobust" and design.likelihood.dispersion == "checked"
     if counts and any(map(overdispersed, sources.dispersions, (fit.df_resid for fit in sources.fits))):
         robust = from_design(design, "HC1", options, interval)
         note = f"The counts vary {max(sources.dispersions):.1f} times as much as Poisson counts, so the fit uses HC1."

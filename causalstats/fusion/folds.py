@@ -29,8 +29,8 @@ class Folds:
         """Rows with their fold numbers. Other families than the Gaussian enter by their working response."""
         exog, endog, weights = design.basis.standardise(rows), design.basis.outcome(rows), rows.weights_at()
         eta = exog @ coefficients.T
-        curvature = np.maximum(design.family.curvature(eta)[:, 0], 1e-12)
-        working = eta + design.family.residual(eta, endog) / curvature
+        curvature = np.maximum(design.likelihood.curvature(eta, endog)[:, 0], 1e-12)
+        working = eta + design.likelihood.residual(eta, endog) / curvature
         values = np.hstack([exog, working]) * np.sqrt(weights[:, None] * curvature)
         present = np.unique(numbers)
         grams = np.stack([(own := values[numbers == fold]).T @ own for fold in present])

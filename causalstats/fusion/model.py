@@ -7,13 +7,12 @@ import pandas as pd
 
 from causalstats.data import Inputs, Source, caller_scope
 from causalstats.data.inputs import per_source
-from causalstats.exceptions import DataError, OptionError, choose
+from causalstats.exceptions import DataError, OptionError
 from causalstats.fusion import assembly, planning
 from causalstats.fusion.estimates import LABELS, Estimates
 from causalstats.fusion.options import Options, read_interval
 from causalstats.fusion.results import FusionResults
-
-_FAMILIES = ("gaussian", "binomial", "poisson")
+from causalstats.likelihoods import Likelihood
 
 
 class MatrixWeighted:
@@ -50,7 +49,7 @@ class MatrixWeighted:
         interventional: Any,
         observational: Any,
         *,
-        family: str = "gaussian",
+        family: str | Likelihood = "gaussian",
         weights: Any = None,
         clusters: Any = None,
         freq_weights: Any = None,
@@ -72,7 +71,7 @@ class MatrixWeighted:
         interventional: Any,
         observational: Any,
         *,
-        family: str = "gaussian",
+        family: str | Likelihood = "gaussian",
         weights: Any = None,
         clusters: Any = None,
         freq_weights: Any = None,
@@ -238,7 +237,8 @@ class MatrixWeighted:
         )
 
     def _read(self, inputs: Inputs) -> None:
-        choose("family", inputs.family, _FAMILIES)
+        if inputs.likelihood.by_class:
+            raise OptionError(f"family={inputs.likelihood.name!r} has several linear predictors, and fusion takes one.")
         _ = inputs.design  # Bad data are refused when the model is built.
         self._data = inputs
 

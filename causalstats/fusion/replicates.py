@@ -52,7 +52,7 @@ class FusionRefit(Refit):
 
     def batch(self, block: Block) -> Statistics | None:
         design, pair = self.design, self.sources.pair
-        if design.layout.family != "gaussian" or design.absent or not self._whole_clusters(block):
+        if not design.likelihood.least_squares or design.absent or not self._whole_clusters(block):
             return None
         grams, every = block.grams(), np.arange(len(design.basis.kept))
         experiment, shaky = self._estimate(block, grams, EXPERIMENT, every, pair.experiment)

@@ -82,7 +82,7 @@ class Sources:
                 f"The observational sample cannot estimate {listed(fixed)}, which has no variation of its own there. "
                 "It gains only through the other coefficients, whose observational estimates absorb it."
             )
-        if design.in_memory and design.layout.family == "gaussian" and _share_rows(design, self.pair.columns):
+        if design.in_memory and design.likelihood.least_squares and _share_rows(design, self.pair.columns):
             notes.append(
                 "Rows of the experiment appear in the observational sample too. The samples must be independent, or "
                 "the conflict is understated and intervals can be too short. Remove those rows from one sample, or use "
@@ -137,7 +137,7 @@ def _refuse_unidentified(design: Design) -> None:
 
 def _fit(design: Design, cov_type: str, source: int, columns: np.ndarray) -> tuple[Regression, Estimate, float]:
     try:
-        if design.layout.family == "gaussian":
+        if design.likelihood.least_squares:
             fit = model = regress(design, cov_type, columns, _ONLY[source])
             root = bread_root(design, columns, _ONLY[source])
             bread = root @ root.T

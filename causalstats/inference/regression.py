@@ -159,7 +159,7 @@ def minimise_risk(
     The solver works in coordinates that whiten the Hessian at the start, so that few products are needed. A Gaussian
     loss is computed from the triangular factor, and the others from the rows.
     """
-    family, outputs = design.family, design.layout.outputs
+    family, outputs = design.likelihood, design.layout.outputs
     if not len(columns):
         return np.zeros((outputs, 0))
     if family.name == "gaussian":
@@ -177,7 +177,7 @@ def minimise_risk(
             start = np.zeros((outputs, len(columns)))
             if family.name == "poisson":
                 start[0] = np.linalg.lstsq(exog, np.log((endog + endog.mean()) / 2 + 1e-3))[0]
-        hessian = weighted_gram(exog, family.curvature(exog @ start.T) * weights[:, None, None])
+        hessian = weighted_gram(exog, family.curvature(exog @ start.T, endog) * weights[:, None, None])
         root = linalg.cholesky(hessian + 1e-14 * np.trace(hessian) * np.eye(len(hessian)))
     whiten = linalg.solve_triangular(root, np.eye(len(root)), check_finite=False)
     origin = start
@@ -189,18 +189,23 @@ def minimise_risk(
     solution = minimise(risk, np.zeros(origin.size))
     found = origin + (whiten @ solution.x).reshape(origin.shape)
     if family.name != "gaussian":
-        _refuse_separation(design, columns, exog, weights, found)
+        _refuse_separation(design, columns, exog, endog, weights, found)
     if solution.status != "converged":
         raise ConvergenceError(f"The Newton solver ended with '{solution.status}'; check for extreme covariates.")
     return found
 
 
 def _refuse_separation(
-    design: Design, columns: np.ndarray, exog: np.ndarray, weights: np.ndarray, coefficients: np.ndarray
+    design: Design,
+    columns: np.ndarray,
+    exog: np.ndarray,
+    endog: np.ndarray,
+    weights: np.ndarray,
+    coefficients: np.ndarray,
 ) -> None:
     """At a finite optimum the loss curves in every direction; under separation it has gone flat in one."""
     outputs = len(coefficients)
-    curvature = design.family.curvature(exog @ coefficients.T) * weights[:, None, None]
+    curvature = design.likelihood.curvature(exog @ coefficients.T, endog) * weights[:, None, None]
     gram = exog.T @ (exog * (weights / weights.sum())[:, None])
     reference = np.kron(np.eye(outputs), gram + 1e-15 * np.eye(len(gram)))
     values, vectors = linalg.eigh(weighted_gram(exog, curvature), reference)

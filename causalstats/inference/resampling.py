@@ -181,7 +181,7 @@ def resample(
     design = refit.design
     if choose("kind", kind, KINDS) == "cluster" and not design.samples.clustered:
         raise OptionError("kind='cluster' needs a fit with clusters; pass clusters= to the model.")
-    if kind == "wild" and design.layout.family != "gaussian":
+    if kind == "wild" and not design.likelihood.least_squares:
         raise OptionError("The wild bootstrap needs a Gaussian outcome; use kind='pairs' or 'cluster'.")
     population = Population.of(refit)
     size = _block_size(population)

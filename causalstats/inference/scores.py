@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from causalstats.data import Basis, Design, Rows
-from causalstats.families import Family
+from causalstats.likelihoods import Likelihood
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,7 +108,7 @@ class Scores:
 
 def scores_at(design: Design, points: Sequence[Point], clustered: bool) -> list[Scores]:
     """The sums at several points, in one pass over the rows."""
-    basis, family, samples = design.basis, design.family, len(design.samples)
+    basis, family, samples = design.basis, design.likelihood, len(design.samples)
     return design.reduce(
         lambda rows: [_sum_scores(rows, basis, family, samples, point, clustered) for point in points],
         lambda left, right: [one.merge(other) for one, other in zip(left, right, strict=True)],
@@ -122,7 +122,7 @@ def group_sums(groups: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.n
     return distinct, sparse.csc_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1)), shape) @ values
 
 
-def _sum_scores(rows: Rows, basis: Basis, family: Family, samples: int, point: Point, clustered: bool) -> Scores:
+def _sum_scores(rows: Rows, basis: Basis, family: Likelihood, samples: int, point: Point, clustered: bool) -> Scores:
     size, coefficients = point.coefficients.size, point.coefficients.T
     total, outer = np.zeros((samples, size)), np.zeros((samples, size, size))
     hessian, loss, pearson = np.zeros_like(outer), np.zeros(samples), np.zeros(samples)
@@ -135,7 +135,7 @@ def _sum_scores(rows: Rows, basis: Basis, family: Family, samples: int, point: P
         eta, weights = exog @ coefficients, factor * own.weights_at(index)
         residual = family.residual(eta, endog)
         if point.curvature or point.leverage is not None:
-            curvature = family.curvature(eta)
+            curvature = family.curvature(eta, endog)
             weighted = curvature * weights[:, None, None]
         if point.curvature:
             loss[sample] += weights @ family.loss(eta, endog)

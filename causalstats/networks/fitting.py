@@ -13,11 +13,11 @@ from tqdm.auto import tqdm
 
 from causalstats.data import Design, Layout, Rows
 from causalstats.exceptions import DataError, IdentificationWarning, OptionError
-from causalstats.families import FAMILIES, Family
+from causalstats.likelihoods import LIKELIHOODS, Likelihood, as_likelihood
 from causalstats.networks import tables
 from causalstats.networks.options import Options
 from causalstats.networks.preparation import Environments, Scaling, read_validation, split, subsample
-from causalstats.networks.problem import Problem, best_constant, forward
+from causalstats.networks.problem import Problem, forward
 from causalstats.networks.results import NetworkResults, fingerprint, mean_response
 from causalstats.networks.tuning import Choice, tune
 from causalstats.networks.validation import as_trained
@@ -31,7 +31,7 @@ _CLEAR_VIOLATION = 0.2
 
 def fit_network(
     design: Design,
-    family: Family | str,
+    family: Likelihood | str,
     predictor: Predictor,
     estimator: str,
     exogenous: Sequence[int] = (),
@@ -44,7 +44,9 @@ def fit_network(
     options, layout = Options.of(estimator, given), design.layout
     if options.criterion != "risk" and not layout.classes:
         raise OptionError(f"criterion={options.criterion!r} needs a binomial or multinomial outcome; use 'risk'.")
-    family = FAMILIES[family] if isinstance(family, str) else family
+    family = as_likelihood(family).for_classes(layout.classes)
+    if family.name not in LIKELIHOODS:
+        raise OptionError(f"A predictor takes one of the built-in families, not {family.name!r}.")
     scaling = Scaling.of(design)
     with tqdm(desc=estimator, unit=" steps", delay=2, leave=False, disable=not options.progress) as bar:
         problem = _problem(design, family, predictor, scaling, exogenous, options, bar)
@@ -81,7 +83,7 @@ def fit_network(
 
 def _problem(
     design: Design,
-    family: Family,
+    family: Likelihood,
     predictor: Predictor,
     scaling: Scaling,
     exogenous: Sequence[int],
@@ -97,7 +99,7 @@ def _problem(
     outcomes = Rows.stack([replace(rows, exog=rows.exog[:, :0]) for rows in training])
     if np.ptp(outcomes.endog) == 0:
         raise DataError(f"{layout.outcome!r} is constant in the rows left for training; a network needs more rows.")
-    constant = best_constant(family, outcomes, layout.outputs)
+    constant = family.start(outcomes.endog, outcomes.weights_at().astype(float))
     losses = family.loss(np.tile(constant, (len(outcomes), 1)), outcomes.endog)
     validation = None if options.validation is None else read_validation(options.validation, layout)
     return Problem(

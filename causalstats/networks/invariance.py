@@ -3,9 +3,9 @@
 import numpy as np
 
 from causalstats.data import Rows
-from causalstats.families import Family
 from causalstats.inference.hypothesis import TestResult
 from causalstats.inference.scores import group_sums
+from causalstats.likelihoods import Likelihood
 from causalstats.networks.preparation import NARROW, Environments
 
 _MOST_INSTRUMENTS = 12
@@ -13,7 +13,7 @@ _UNITS_PER_MOMENT = 5
 
 
 def invariance_test(
-    family: Family, outputs: list[np.ndarray], environments: Environments, with_inputs: bool = True
+    family: Likelihood, outputs: list[np.ndarray], environments: Environments, with_inputs: bool = True
 ) -> TestResult:
     """Test that the means of u, u'f and u x agree across environments, for the residual u and the output f.
 
@@ -30,7 +30,7 @@ def invariance_test(
     return _test(moments, environments)
 
 
-def equal_errors_test(family: Family, outputs: list[np.ndarray], environments: Environments) -> TestResult:
+def equal_errors_test(family: Likelihood, outputs: list[np.ndarray], environments: Environments) -> TestResult:
     """Test that the means of the residual and of the loss agree across environments. Unequal noise fails it."""
     moments = [
         np.column_stack([family.residual(eta, rows.endog), family.loss(eta, rows.endog)]) * rows.weights_at()[:, None]
@@ -67,7 +67,7 @@ def _instruments(outputs: list[np.ndarray], environments: Environments) -> np.nd
     return used[np.argsort(-strength)[:_MOST_INSTRUMENTS]]
 
 
-def _moments(family: Family, eta: np.ndarray, rows: Rows, instruments: np.ndarray) -> np.ndarray:
+def _moments(family: Likelihood, eta: np.ndarray, rows: Rows, instruments: np.ndarray) -> np.ndarray:
     eta = eta.astype(float)
     residual = family.residual(eta, rows.endog) * rows.weights_at()[:, None]
     return np.column_stack([residual, (residual * eta).sum(axis=1), residual[:, :1] * rows.exog[:, instruments]])

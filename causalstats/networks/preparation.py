@@ -8,6 +8,7 @@ import pandas as pd
 
 from causalstats.data import Design, Layout, Rows, columns, frames
 from causalstats.exceptions import DataError, OptionError, listed
+from causalstats.likelihoods import Likelihood, as_likelihood
 
 Environments = list[Rows]
 """One set of rows for each environment, shuffled, so that its first rows are a random sample."""
@@ -46,13 +47,17 @@ class Scaling:
         if not scale.any():
             raise DataError("Every column is constant, so a predictor has nothing to learn from.")
         mean, spread = _centre_and_scale(rows.endog, weights)
-        outcome = {"gaussian": (mean, spread), "poisson": (0.0, mean)}.get(layout.family, (0.0, 1.0))
+        outcome = layout.likelihood.standardisation(mean, spread)
         return cls(layout.family, positions, centre, np.where(scale > 0, scale, 1.0), scale > 0, *outcome)
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return as_likelihood(self.family)
 
     @property
     def risk_unit(self) -> float:
         """What turns a risk in these coordinates into one in the outcome's own."""
-        return self.outcome_scale**2 if self.family == "gaussian" else self.outcome_scale
+        return self.outcome_scale**2 if self.likelihood.least_squares else self.outcome_scale
 
     def inputs(self, exog: np.ndarray, dtype: Any) -> np.ndarray:
         inputs = exog.take(self.positions, axis=1) - self.centre
@@ -132,7 +137,7 @@ def read_validation(validation: Any, layout: Layout) -> Rows:
         raise DataError("validation is empty or has missing values (NaN); pass complete rows.")
     outcome = outcome[complete]
     if not layout.classes:
-        values = columns.outcome(outcome, layout.family)[0]
+        values = columns.outcome(outcome, layout.likelihood)[0]
     else:
         numbers = {label: number for number, label in enumerate(layout.classes)}
         if unseen := [label for label in outcome.unique() if label not in numbers]:

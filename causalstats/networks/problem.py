@@ -8,7 +8,7 @@ import autograd.numpy as anp
 import numpy as np
 
 from causalstats.data import Rows
-from causalstats.families import Family
+from causalstats.likelihoods import Likelihood
 from causalstats.networks.options import Options
 from causalstats.networks.preparation import Environments
 from causalstats.predictors import Parameters, Predictor
@@ -31,7 +31,7 @@ class Problem:
     """
 
     predictor: Predictor
-    family: Family
+    family: Likelihood
     start: Parameters
     training: Environments
     held_out: Environments
@@ -106,13 +106,3 @@ def evaluate(predictor: Predictor, params: Parameters, inputs: np.ndarray) -> np
 def pooled(values: Any, environments: Environments) -> float:
     """The mean over all rows, from each environment's mean."""
     return float(np.average(values, weights=[rows.weights_at().sum() for rows in environments]))
-
-
-def best_constant(family: Family, rows: Rows, outputs: int) -> np.ndarray:
-    """The link of the mean outcome. Half a row is added to each class, which keeps it finite."""
-    weights = rows.weights_at().astype(float)
-    if family.name in ("binomial", "multinomial"):
-        counts = np.bincount(rows.endog.astype(int), weights, outputs + 1) + 0.5
-        return np.log(counts[1:] / counts[0])
-    mean = np.average(rows.endog, weights=weights)
-    return np.array([np.log(max(mean, 0.5 / len(rows))) if family.name == "poisson" else mean])

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from causalstats.exceptions import DataError, OptionError, whole_number
-from causalstats.families import FAMILIES
 from causalstats.inference.hypothesis import TestResult
 from causalstats.networks.preparation import Scaling
 from causalstats.networks.problem import evaluate
@@ -223,7 +222,7 @@ def mean_response(predictor: Predictor, params: Parameters, scaling: Scaling, ex
     dtype = next(iter(params.values())).dtype
     blocks = np.split(exog, range(_BLOCK, len(exog), _BLOCK))
     eta = np.concatenate([evaluate(predictor, params, np.nan_to_num(scaling.inputs(own, dtype))) for own in blocks])
-    mean = scaling.outcome_centre + scaling.outcome_scale * FAMILIES[scaling.family].mean(eta.astype(float))
+    mean = scaling.outcome_centre + scaling.outcome_scale * scaling.likelihood.mean(eta.astype(float))
     mean[np.isnan(exog[:, 0])] = np.nan
     return mean
 

@@ -184,7 +184,7 @@ def _transfer(problem: Problem) -> float:
         low, high = np.quantile(Rows.stack(halves[1 - own].training).exog, [_TAIL, 1 - _TAIL], axis=0)
         inside.append(((low <= rows.exog) & (rows.exog <= high)).all(axis=1))
     kept, outcome = np.concatenate(inside), np.concatenate([rows.endog for half in halves for rows in half.held_out])
-    strata = outcome if problem.family.name in ("binomial", "multinomial") else np.zeros_like(outcome)
+    strata = outcome if problem.family.categorical else np.zeros_like(outcome)
     enough = kept.sum() >= 20 and all(kept[strata == own].mean() >= _LEAST_OVERLAP for own in np.unique(strata))
     at_home, away = np.hstack(losses)[:, kept if enough else slice(None)]
     rise = np.mean(away - at_home) - np.std(away - at_home) / np.sqrt(len(away))

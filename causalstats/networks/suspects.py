@@ -30,7 +30,7 @@ def doubt(problem: Problem, candidate: Candidate, tested: Environments, shift: f
     constants = [np.tile(problem.constant, (len(rows), 1)) for rows in tested]
     if shift > STRONG_SHIFT and equal_errors_test(problem.family, constants, tested).pvalue >= LEVEL:
         return "it uses an input that shifts between the environments while the outcome does not, as no cause would"
-    if problem.family.name in ("binomial", "multinomial"):  # Their risk follows from the predictions.
+    if problem.family.categorical:  # Their risk follows from the predictions.
         return ""
     outputs = _outputs(problem, candidate, tested)
     risks = np.array([problem.risk(eta, rows) for eta, rows in zip(outputs, tested, strict=True)])

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from causalstats.exceptions import DataError, probability, whole_number
-from causalstats.families import FAMILIES
 from causalstats.inference.hypothesis import critical_value, two_sided_pvalue
 from causalstats.inference.resampling import Refit, resample
 from causalstats.results import plots
@@ -121,7 +120,7 @@ class Results(Record):
         """
         matrix, index = self.layout.encode(exog, context) if exog is not None else (self._data().design.rows.exog, None)
         eta = matrix @ self.coefficients.reshape(self.layout.outputs, -1).T
-        return self._response(FAMILIES[self.layout.family].mean(eta), index)
+        return self._response(self.layout.likelihood.mean(eta), index)
 
     def bootstrap(
         self, reps: int = 1000, seed: int = 0, n_jobs: int = 1, kind: str | None = None, progress: bool = True

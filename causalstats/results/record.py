@@ -43,7 +43,7 @@ class Record:
     def _facts(self) -> list[tuple[str, Any]]:
         """The head of the summary."""
         facts: list[tuple[str, Any]] = [("Dep. Variable", self.layout.outcome), ("Family", self.layout.family)]
-        if self.layout.family == "binomial":
+        if len(self.layout.classes) == 2 and not self.layout.likelihood.by_class:
             facts.append(("Event", f"{self.layout.outcome} = {self.layout.classes[1]}"))
         facts.append(("No. Observations", self.nobs))
         if self.samples.kind == "environment":
@@ -63,7 +63,7 @@ class Record:
             notes.append(f"{total} {'rows were' if total > 1 else 'row was'} dropped for {cause}: {', '.join(places)}.")
         if samples.weighted:
             notes.append(self._weights_note())
-        if self.layout.family == "multinomial":
+        if self.layout.likelihood.by_class:
             notes.append(f"Each class is compared with the reference class {listed(self.layout.classes[:1])}.")
         return notes
 

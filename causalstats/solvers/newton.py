@@ -1,13 +1,16 @@
 """Trust-region Newton-CG on autograd's Hessian-vector products."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Literal
 
 import numpy as np
 from autograd import make_hvp
 
 from causalstats.solvers.locks import LOCK
+
+_ROUNDING = 1e-14
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,25 @@ class Solution:
     iterations: int
 
 
+@dataclass(frozen=True)
+class Step:
+    """A proposed move from ``x``, with the value there and the decrease that the quadratic model predicts.
+
+    ``interior`` says that the trust region did not cut it short.
+    """
+
+    x: np.ndarray
+    value: float
+    move: np.ndarray
+    predicted: float
+    interior: bool
+
+
+Linear = Callable[[np.ndarray], np.ndarray]
+Whitening = tuple[Linear, Linear]
+"""Multiplication by a matrix W and by its transpose, such that W' H W is near the identity."""
+
+
 def minimise(
     objective: Callable[[Any], Any], start: np.ndarray, tolerance: float = 1e-11, max_iterations: int = 200
 ) -> Solution:
@@ -29,34 +51,60 @@ def minimise(
     gradient's norm, and the first trust region has a radius of 4.
     """
     with LOCK, np.errstate(over="ignore", invalid="ignore"):
-        x, radius = np.array(start, dtype=float), 4.0
-        value = float(objective(x))
-        product, gradient = make_hvp(objective)(x)
-        for iteration in range(max_iterations):
-            slope = float(np.linalg.norm(gradient))
-            if slope <= tolerance:
-                return Solution(x, value, "converged", iteration)
-            step, predicted = _truncated_cg(product, gradient, radius, max(min(0.01, slope) * slope, tolerance / 2))
-            length, trial = float(np.linalg.norm(step)), float(objective(x + step))
-            rounding = 1e-14 * max(abs(value), 1.0)
-            if predicted <= rounding and abs(trial - value) <= 100 * rounding:
+        for iteration, step in enumerate(islice(newton_steps(objective, start, tolerance), max_iterations)):
+            if not step.move.any():
+                return Solution(step.x, step.value, "converged", iteration)
+            rounding = _ROUNDING * max(abs(step.value), 1.0)
+            if step.predicted <= rounding:
                 # The values can no longer tell points apart; an interior Newton step still gains digits.
-                interior = length < radius * (1 - 1e-9)
-                return Solution(x + step, trial, "converged" if interior else "stalled", iteration + 1)
-            agreement = (value - trial) / predicted if np.isfinite(trial) else -1.0
+                trial = float(objective(step.x + step.move))
+                if abs(trial - step.value) <= 100 * rounding:
+                    status: Any = "converged" if step.interior else "stalled"
+                    return Solution(step.x + step.move, trial, status, iteration + 1)
+        return Solution(step.x, step.value, "iteration limit", max_iterations)
+
+
+def newton_steps(
+    objective: Callable[[Any], Any],
+    start: np.ndarray,
+    tolerance: float = 0.0,
+    precondition: Callable[[np.ndarray], Whitening] = lambda _: (np.asarray, np.asarray),
+) -> Iterator[Step]:
+    """The solver's steps, each before it is tried, for as long as the caller asks. The caller holds ``LOCK``.
+
+    Gradients and radii are measured in the coordinates that ``precondition`` gives for each point. Where the gradient
+    is within ``tolerance``, the move is 0.
+    """
+    x, radius = np.array(start, dtype=float), 4.0
+    value = float(objective(x))
+    while True:
+        product, gradient = make_hvp(objective)(x)
+        forth, back = precondition(x)
+        gradient = back(gradient)
+        slope, agreement = float(np.linalg.norm(gradient)), -1.0
+        while slope <= tolerance:
+            yield Step(x, value, np.zeros_like(x), 0.0, True)
+        while not agreement > 0.01:
+            accuracy = max(min(0.01, slope) * slope, tolerance / 2, 1e-8 * slope)
+            step, predicted = _truncated_cg(_composed(forth, product, back), gradient, radius, accuracy)
+            length, move = float(np.linalg.norm(step)), forth(step)
+            yield Step(x, value, move, predicted, length < radius * (1 - 1e-9))
+            trial = float(objective(x + move))
+            # Once the decrease is lost in the rounding of the values, the model is taken at its word.
+            slack = 10 * _ROUNDING * max(abs(value), 1.0)
+            agreement = (value - trial + slack) / (predicted + slack) if np.isfinite(trial) else -1.0
             if agreement < 0.25:
                 radius = length / 4
             elif agreement > 0.75:
                 radius = max(radius, 3 * length)
-            if agreement > 0.01:
-                x, value = x + step, trial
-                product, gradient = make_hvp(objective)(x)
-        return Solution(x, value, "iteration limit", max_iterations)
+        x, value = x + move, trial
 
 
-def _truncated_cg(
-    product: Callable[[np.ndarray], np.ndarray], gradient: np.ndarray, radius: float, tolerance: float
-) -> tuple[np.ndarray, float]:
+def _composed(first: Linear, second: Linear, third: Linear) -> Linear:
+    return lambda vector: third(second(first(vector)))
+
+
+def _truncated_cg(product: Linear, gradient: np.ndarray, radius: float, tolerance: float) -> tuple[np.ndarray, float]:
     """Steihaug's step within the radius, and the decrease that the quadratic model predicts for it."""
     step, residual, direction = np.zeros_like(gradient), gradient, -gradient
     for _ in range(2 * len(gradient) + 10):

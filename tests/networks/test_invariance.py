@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from causalstats.data import Rows
-from causalstats.families import FAMILIES
+from causalstats.likelihoods import LIKELIHOODS
 from causalstats.networks.invariance import invariance_test
 
 
@@ -18,7 +18,7 @@ def rejection_rate(environments=3, rows=600, drift=0.0, cluster=1, weighted=Fals
             outcome = np.sin(x[:, 0]) + drift * at * x[:, 0] + noise
             parts.append(Rows(outcome, x, np.full(rows, at), weights, ids if cluster > 1 else None))
             outputs.append(np.sin(x))
-        rejected += invariance_test(FAMILIES["gaussian"], outputs, parts).pvalue < 0.05
+        rejected += invariance_test(LIKELIHOODS["gaussian"], outputs, parts).pvalue < 0.05
     return rejected / repeats
 
 
@@ -35,5 +35,5 @@ def test_the_test_detects_a_changing_slope():
 
 def test_too_few_rows_give_nan_and_the_reason():
     parts = [Rows(np.arange(3.0) + at, np.arange(3.0)[:, None] ** 2, np.full(3, at)) for at in (0, 1)]
-    test = invariance_test(FAMILIES["gaussian"], [rows.exog for rows in parts], parts)
+    test = invariance_test(LIKELIHOODS["gaussian"], [rows.exog for rows in parts], parts)
     assert np.isnan(test.pvalue) and "too few" in test.reason

@@ -7,7 +7,7 @@ from autograd.test_util import check_grads
 from scipy import special
 
 from causalstats.data import Rows
-from causalstats.families import FAMILIES
+from causalstats.likelihoods import LIKELIHOODS
 from causalstats.networks.objectives import Penalty, layer_names, objective
 from causalstats.networks.problem import Problem
 from causalstats.predictors import ACTIVATIONS, MLP
@@ -24,7 +24,19 @@ def make(family="gaussian", hidden=(), exogenous=(False, False, False), rows=30)
         Rows(rng.integers(top, size=rows).astype(float), rng.normal(at, 1, (rows, 3)), np.full(rows, at))
         for at in (0, 1)
     ]
-    fields = (predictor, FAMILIES[family], params, environments, [], None, None, 1.0, np.array(exogenous), None, None)
+    fields = (
+        predictor,
+        LIKELIHOODS[family],
+        params,
+        environments,
+        [],
+        None,
+        None,
+        1.0,
+        np.array(exogenous),
+        None,
+        None,
+    )
     return SimpleNamespace(problem=Problem(*fields), params=params, environments=environments)
 
 
@@ -50,7 +62,7 @@ def test_linear_penalties_equal_their_closed_forms():
         )
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", LIKELIHOODS)
 @pytest.mark.parametrize("penalty", PENALTIES, ids=lambda penalty: penalty.estimator)
 def test_gradients_agree_with_finite_differences(family, penalty):
     own = make(family, hidden=(3,))

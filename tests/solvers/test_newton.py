@@ -1,10 +1,8 @@
 import autograd.numpy as anp
 import numpy as np
 import pytest
-from autograd import grad, hessian
 from numpy.testing import assert_allclose
 
-from causalstats.families import FAMILIES
 from causalstats.solvers.newton import minimise
 
 PROBLEMS = {
@@ -26,16 +24,3 @@ def test_known_minima(name):
 @pytest.mark.filterwarnings("ignore:Output seems independent")
 def test_a_function_without_a_minimum_does_not_converge():
     assert minimise(anp.sum, np.zeros(2), max_iterations=20).status == "iteration limit"
-
-
-@pytest.mark.parametrize("scale", [1, 200])
-@pytest.mark.parametrize("name", FAMILIES)
-def test_each_familys_formulas_are_the_derivatives_of_its_loss(name, scale):
-    family, y = FAMILIES[name], np.array([1.0])
-    eta = scale * np.array([[0.7, -1.2][: 2 if name == "multinomial" else 1]])
-
-    def loss(row):
-        return family.loss(row[None], y)[0]
-
-    assert_allclose(grad(loss)(eta[0]), -family.residual(eta, y)[0], atol=1e-12)
-    assert_allclose(hessian(loss)(eta[0]), family.curvature(eta)[0], atol=1e-12)

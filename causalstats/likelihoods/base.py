@@ -1,0 +1,178 @@
+"""The interface of a likelihood, with autograd's derivatives as its defaults."""
+
+import copy
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import autograd.numpy as anp
+import numpy as np
+from autograd import make_vjp
+
+from causalstats.solvers.locks import LOCK
+
+_CLOSED_FORMS = {
+    "loss": {"residual", "curvature", "least_squares", "standardisation"},
+    "mean": {"link", "mean_slope"},
+}
+
+
+class Likelihood:
+    """A kind of outcome. Subclass it, define ``loss`` and ``mean``, and pass an instance as ``family=``.
+
+    ``eta`` is the linear predictor with any offset, (rows, outputs), and ``y`` is the coded outcome, (rows,).
+
+    Attributes
+    ----------
+    name : what summaries and saved files call it; by default the name of the class
+    outputs : the number of linear predictors
+    by_class : whether there is one of them for each class after the first
+    least_squares : whether the loss is half the squared error, so that cross-products of the rows suffice
+    dispersion : "fixed" at 1, "estimated" by Pearson's statistic, or "checked": 1, but tested for being larger
+    labels : whether the outcome is "never", "sometimes" or "always" read as labels, which are coded 0, 1, ...
+    nuisance_names : the names of parameters that are estimated beside the coefficients, each free on the real line
+    nuisance : their values, for ``loss`` and ``mean`` to read; the fit starts from these, or else from 0
+
+    Examples
+    --------
+    >>> import causalstats as cs
+    >>> from autograd.scipy.stats import norm
+    >>> class Probit(cs.Likelihood):
+    ...     def loss(self, eta, y):
+    ...         return -norm.logcdf((2 * y - 1) * eta[:, 0])
+    ...     def mean(self, eta):
+    ...         return norm.cdf(eta[:, 0])
+    >>> sim = cs.simulate.five_cases(5, seed=0)
+    >>> cs.ERM(sim.endog > 2, sim.exog, sim.env, family=Probit()).fit().params.index.tolist()
+    ['x1', 'z']
+    """
+
+    name = "Likelihood"
+    outputs = 1
+    by_class = False
+    least_squares = False
+    dispersion: Literal["fixed", "estimated", "checked"] = "fixed"
+    labels: Literal["never", "sometimes", "always"] = "never"
+    nuisance_names: tuple[str, ...] = ()
+
+    def __init_subclass__(cls) -> None:
+        """A parent's name and closed forms belong to its loss and its mean, so new ones do not inherit them."""
+        own = vars(cls)
+        if "name" not in own:
+            cls.name = cls.__name__
+        for source, derived in _CLOSED_FORMS.items():
+            for name in derived - own.keys() if source in own else ():
+                setattr(cls, name, vars(Likelihood)[name])
+
+    # What a subclass defines.
+
+    def loss(self, eta: Any, y: np.ndarray) -> Any:
+        """Minus each row's log-likelihood, (rows,), in ``autograd.numpy``. Terms in ``y`` alone may be left out."""
+        raise NotImplementedError
+
+    def mean(self, eta: np.ndarray) -> np.ndarray:
+        """The inverse link, which gives the mean response: (rows,), or (rows, classes)."""
+        raise NotImplementedError
+
+    # What it may define.
+
+    def check(self, y: np.ndarray, name: str, classes: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Raise a ``DataError`` for an impossible outcome. Return its classes, which are given if it came as labels."""
+        return classes
+
+    def for_classes(self, classes: tuple[Any, ...]) -> Self:
+        """The likelihood of an outcome with these classes, if its outputs or nuisance parameters depend on them."""
+        return self
+
+    def link(self, mean: np.ndarray) -> np.ndarray:
+        """The inverse of ``mean``, (rows,), for one linear predictor. By default it is found by bisection."""
+        low, high = np.full((2, len(mean)), [[-700.0], [700.0]])
+        rising = np.diff(self.mean(np.array([[0.0], [1.0]])))[0] > 0
+        with np.errstate(over="ignore"):
+            for _ in range(64):
+                middle = (low + high) / 2
+                above = (self.mean(middle[:, None]) > mean) == rising
+                low, high = np.where(above, low, middle), np.where(above, middle, high)
+        return middle
+
+    def mean_slope(self, eta: np.ndarray) -> np.ndarray:
+        """The derivative of ``mean``, (rows,), for one linear predictor. By default it is a central difference."""
+        return (self.mean(eta + 1e-5) - self.mean(eta - 1e-5)) / 2e-5
+
+    def start(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """(outputs,): a finite linear predictor that suits all rows, such as the link of their mean."""
+        return np.zeros(self.outputs)
+
+    def standardisation(self, mean: float, spread: float) -> tuple[float, float]:
+        """An origin and a unit that may be taken out of an outcome with this mean and spread, and put back later."""
+        return 0.0, 1.0
+
+    def residual(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Minus the gradient of the loss in ``eta``, (rows, outputs)."""
+        with LOCK:
+            return -_summed_gradient(lambda at: self.loss(at, y), eta)
+
+    def curvature(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """The Hessian of the loss in ``eta``, (rows, outputs, outputs)."""
+        with LOCK:
+            product = make_vjp(lambda point: _summed_gradient(lambda at: self.loss(at, y), point))(eta)[0]
+            return np.stack([product(np.broadcast_to(unit, eta.shape)) for unit in np.eye(eta.shape[1])], axis=1)
+
+    def pearson(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Each row's squared residual over its variance, (rows,), whose mean is the dispersion."""
+        variances = np.einsum("naa->na", self.curvature(eta, y))
+        return np.sum(self.residual(eta, y) ** 2 / np.maximum(variances, 1e-12), axis=1)
+
+    # What follows from those.
+
+    @cached_property
+    def nuisance(self) -> Any:
+        return np.zeros(len(self.nuisance_names))
+
+    @property
+    def log_link(self) -> bool:
+        """Whether the mean is ``exp(eta)`` times a constant, so that an exposure can multiply it."""
+        means = self.mean(np.outer([1.0, 2.0], np.ones(self.outputs)))
+        return means.ndim == 1 and bool(np.isclose(means[1], np.e * means[0]))
+
+    @property
+    def categorical(self) -> bool:
+        """Whether the outcome holds the numbers of classes."""
+        return self.labels != "never"
+
+    @property
+    def estimates(self) -> dict[str, float]:
+        """The nuisance parameters by name."""
+        return dict(zip(self.nuisance_names, map(float, self.nuisance), strict=True))
+
+    def at(self, nuisance: Any) -> Self:
+        """A copy with these values for its nuisance parameters."""
+        bound = copy.copy(self)
+        bound.nuisance = nuisance
+        return bound
+
+    def nuisance_derivatives(
+        self, eta: np.ndarray, y: np.ndarray, weights: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The loss's derivatives in the m nuisance parameters.
+
+        Returns the rows' gradients (rows, m), those gradients' derivatives in ``eta`` (rows, outputs, m), and the
+        Hessian of the weighted sum (m, m).
+        """
+
+        def gradient(point: Any) -> Any:
+            where, nuisance, row_weights = point
+            return _summed_gradient(lambda at: self.at(at).loss(where, y) * row_weights, nuisance)
+
+        with LOCK:
+            product = make_vjp(gradient)((eta, np.asarray(self.nuisance, dtype=float), weights))[0]
+            mixed, hessian, rows = zip(*map(product, np.eye(len(self.nuisance))), strict=True)
+        scale = np.where(weights > 0, weights, 1.0)[:, None, None]
+        return np.stack(rows, axis=1), np.stack(mixed, axis=2) / scale, np.array(hessian)
+
+    def __repr__(self) -> str:
+        return f"<{self.name} likelihood>"
+
+
+def _summed_gradient(function: Callable[[Any], Any], point: Any) -> Any:
+    return make_vjp(lambda at: anp.sum(function(at)))(point)[0](1.0)

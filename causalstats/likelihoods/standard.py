@@ -1,0 +1,194 @@
+"""The likelihoods that have a name. Each loss is half the deviance, in a form that is safe to differentiate twice."""
+
+import copy
+from typing import Any, Self
+
+import autograd.numpy as anp
+import numpy as np
+from autograd.tracer import getval
+from scipy import special
+
+from causalstats.exceptions import DataError, OptionError, listed
+from causalstats.likelihoods.base import Likelihood
+
+
+class Gaussian(Likelihood):
+    name = "gaussian"
+    least_squares = True
+    dispersion = "estimated"
+
+    def loss(self, eta: Any, y: np.ndarray) -> Any:
+        return 0.5 * (eta[:, 0] - y) ** 2
+
+    def mean(self, eta: np.ndarray) -> np.ndarray:
+        return eta[:, 0]
+
+    def link(self, mean: np.ndarray) -> np.ndarray:
+        return mean
+
+    def mean_slope(self, eta: np.ndarray) -> np.ndarray:
+        return np.ones(len(eta))
+
+    def start(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return np.array([np.average(y, weights=weights)])
+
+    def standardisation(self, mean: float, spread: float) -> tuple[float, float]:
+        return mean, spread
+
+    def residual(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return y[:, None] - eta
+
+    def curvature(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return np.ones((len(eta), 1, 1))
+
+
+class Binomial(Likelihood):
+    name = "binomial"
+    labels = "sometimes"
+
+    def loss(self, eta: Any, y: np.ndarray) -> Any:
+        own = eta[:, 0]
+        # The signs are constants to autograd, so this has logaddexp's derivatives, also at 0, in a third of its time.
+        positive = getval(own) > 0
+        return (positive - y) * own + anp.log1p(anp.exp((1 - 2 * positive.astype(y.dtype)) * own))
+
+    def mean(self, eta: np.ndarray) -> np.ndarray:
+        return special.expit(eta[:, 0])
+
+    def link(self, mean: np.ndarray) -> np.ndarray:
+        return special.logit(mean)
+
+    def mean_slope(self, eta: np.ndarray) -> np.ndarray:
+        return self.mean(eta) * self.mean(-eta)
+
+    def check(self, y: np.ndarray, name: str, classes: tuple[Any, ...]) -> tuple[Any, ...]:
+        if len(classes) > 2:
+            raise DataError(
+                f"The outcome {name!r} has the labels {listed(classes)}, and a binomial outcome has two. "
+                "Recode it, or use family='multinomial'."
+            )
+        if (outside := y[(y != 0) & (y != 1)]).size:
+            raise DataError(
+                f"The outcome {name!r} has the value {outside[0]:g}, outside the binomial range. "
+                "Code it as 0/1, as booleans or as two text labels."
+            )
+        return classes or (0, 1)
+
+    def start(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return _log_odds(y, weights, 1)
+
+    def residual(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
+        # The smaller of the two probabilities keeps its digits where the larger has rounded to 1.
+        odds = np.exp(-np.abs(eta))
+        return (y[:, None] - ~np.signbit(eta)) + np.copysign(odds / (1 + odds), eta)
+
+    def curvature(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
+        odds = np.exp(-np.abs(eta))
+        return (odds / (1 + odds) ** 2)[:, :, None]
+
+
+class Poisson(Likelihood):
+    name = "poisson"
+    dispersion = "checked"
+
+    def loss(self, eta: Any, y: np.ndarray) -> Any:
+        return anp.exp(eta[:, 0]) - y * (eta[:, 0] + (1 - np.log(y + (y == 0))))
+
+    def mean(self, eta: np.ndarray) -> np.ndarray:
+        return np.exp(eta[:, 0])
+
+    def link(self, mean: np.ndarray) -> np.ndarray:
+        return np.log(mean)
+
+    def mean_slope(self, eta: np.ndarray) -> np.ndarray:
+        return self.mean(eta)
+
+    def check(self, y: np.ndarray, name: str, classes: tuple[Any, ...]) -> tuple[Any, ...]:
+        if (outside := y[(y < 0) | (y != np.round(y))]).size:
+            raise DataError(
+                f"The outcome {name!r} has the value {outside[0]:g}, outside the poisson range of counts 0, 1, 2, ... "
+                "Correct it, or use family='gaussian'."
+            )
+        return classes
+
+    def start(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return np.log([max(np.average(y, weights=weights), 0.5 / len(y))])
+
+    def standardisation(self, mean: float, spread: float) -> tuple[float, float]:
+        return 0.0, mean
+
+    def residual(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return y[:, None] - np.exp(eta)
+
+    def curvature(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return np.exp(eta)[:, :, None]
+
+
+class Multinomial(Likelihood):
+    name = "multinomial"
+    labels = "always"
+    by_class = True
+
+    def loss(self, eta: Any, y: np.ndarray) -> Any:
+        # Log-sum-exp about a constant, with classes along the first axis: several times quicker than scipy's.
+        top = np.maximum(getval(eta).max(axis=1), 0)
+        total = np.exp(-top) + anp.sum(anp.exp(eta.T - top), axis=0)
+        return top + anp.log(total) - anp.sum(eta.T * _indicators(y, eta.shape[1]).T, axis=0)
+
+    def mean(self, eta: np.ndarray) -> np.ndarray:
+        return special.softmax(np.column_stack([np.zeros(len(eta), dtype=eta.dtype), eta]), axis=1)
+
+    def for_classes(self, classes: tuple[Any, ...]) -> Self:
+        sized = copy.copy(self)
+        sized.outputs = len(classes) - 1
+        return sized
+
+    def start(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return _log_odds(y, weights, self.outputs)
+
+    def residual(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return _indicators(y, eta.shape[1]) - self.mean(eta)[:, 1:]
+
+    def curvature(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
+        shares = self.mean(eta)[:, 1:]
+        return shares[:, :, None] * (np.eye(eta.shape[1]) - shares[:, None, :])
+
+
+class Unsaved(Likelihood):
+    """Stands in for a likelihood of the user's own in a result that was loaded, since a file holds no code."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def mean(self, eta: np.ndarray) -> np.ndarray:
+        raise OptionError(
+            f"A saved result holds no code, and so not the family {self.name!r}. "
+            "Supply it, as in predict(data, context={'family': MyFamily()})."
+        )
+
+
+LIKELIHOODS: dict[str, Likelihood] = {own.name: own for own in (Gaussian(), Binomial(), Poisson(), Multinomial())}
+
+
+def as_likelihood(family: Any) -> Likelihood:
+    """What the user passed as ``family=``: a name, or a ``Likelihood``."""
+    if isinstance(family, str) and family in LIKELIHOODS:
+        return LIKELIHOODS[family]
+    if not isinstance(family, Likelihood):
+        raise OptionError(
+            f"family={family!r} is unknown; choose from {listed(LIKELIHOODS, 20)}, or pass an instance of a subclass "
+            "of causalstats.Likelihood."
+        )
+    if type(LIKELIHOODS.get(family.name, family)) is not type(family):
+        raise OptionError(f"The name {family.name!r} belongs to a built-in family; give your likelihood another.")
+    return family
+
+
+def _log_odds(y: np.ndarray, weights: np.ndarray, outputs: int) -> np.ndarray:
+    """Of each class against the first. Half a row is added to each, which keeps them finite."""
+    counts = np.bincount(y.astype(int), weights, outputs + 1) + 0.5 * weights.mean()
+    return np.log(counts[1:] / counts[0])
+
+
+def _indicators(y: np.ndarray, outputs: int) -> np.ndarray:
+    return y[:, None] == np.arange(1, outputs + 1)

@@ -1,0 +1,70 @@
+"""Sums over rows: by group, and of weighted products."""
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+_BLOCK_CELLS = 2**16  # A block of this many numbers stays in the processor's cache.
+
+
+def sums_by(codes: np.ndarray, values: np.ndarray, groups: int, weights: np.ndarray | None = None) -> np.ndarray:
+    """(groups, ...): the sum of the rows of ``values`` that have each code from 0 to ``groups - 1``."""
+    flat = values.reshape(len(values), int(np.prod(values.shape[1:])))
+    if flat.shape[1] == 1:
+        sums = np.bincount(codes, flat[:, 0] if weights is None else flat[:, 0] * weights, groups)
+    else:
+        entries = np.ones(len(codes)) if weights is None else weights
+        sums = sparse.csc_array((entries, codes, np.arange(len(codes) + 1)), (groups, len(codes))) @ flat
+    return sums.reshape(groups, *values.shape[1:])
+
+
+def group_sums(groups: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct groups in order of appearance, and the sum of the rows of ``values`` in each."""
+    codes, distinct = pd.factorize(groups)
+    return distinct, sums_by(codes, values, len(distinct))
+
+
+def weighted_gram(exog: np.ndarray, curvature: np.ndarray) -> np.ndarray:
+    """The Hessian in the coefficients, output by output, from the rows' curvatures (rows, outputs, outputs)."""
+    outputs, width = curvature.shape[1], exog.shape[1]
+    gram, step = np.zeros((outputs, width, outputs * width)), max(_BLOCK_CELLS // max(width, 1), 1024)
+    for start in range(0, len(exog), step):
+        block, own = exog[start : start + step], curvature[start : start + step]
+        for a in range(outputs):
+            gram[a] += block.T @ (own[:, a, :, None] * block[:, None, :]).reshape(len(block), outputs * width)
+    return gram.reshape(outputs * width, outputs * width)
+
+
+def weighted_products(counts: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """``values.T @ diag(c) @ values`` for each row c of ``counts``, in bounded memory."""
+    rows, width = values.shape
+    if len(counts) <= max(width / 2, 1):
+        return np.stack([weighted_gram(values, own[:, None, None]) for own in counts])
+    left, right = np.triu_indices(width)
+    packed, step = np.zeros((len(counts), len(left))), max(2**17 // max(len(left), 1), 64)
+    for start in range(0, rows, step):
+        columns = values[start : start + step].T
+        packed += counts[:, start : start + step] @ (columns[left] * columns[right]).T
+    products = np.empty((len(counts), width, width))
+    products[:, left, right] = products[:, right, left] = packed
+    return products
+
+
+def level_moments(
+    exog: np.ndarray, curvature: np.ndarray, codes: np.ndarray, groups: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The Hessian's blocks for a level in each group: with itself, and with the coefficients.
+
+    Their shapes are (groups, outputs, outputs) and (groups, outputs, outputs * k).
+    """
+    outputs = curvature.shape[1]
+    pairs = [sums_by(codes, exog, groups, own) for own in curvature.reshape(len(exog), outputs**2).T]
+    return sums_by(codes, curvature, groups), np.stack(pairs, axis=1).reshape(groups, outputs, outputs * exog.shape[1])
+
+
+def inverse_roots(matrices: np.ndarray, floor: np.ndarray | float = 0.0) -> np.ndarray:
+    """The symmetric inverse square root of each small matrix, with 0 for eigenvalues up to its ``floor``."""
+    single = matrices.shape[-1] == 1
+    values, vectors = (matrices[..., 0], np.ones_like(matrices)) if single else np.linalg.eigh(matrices)
+    usable = values > np.maximum(np.asarray(floor)[..., None], 1e-14 * values[..., -1:])
+    return vectors * (usable / np.sqrt(np.where(usable, values, 1.0)))[..., None, :] @ vectors.mT
