@@ -6,6 +6,6 @@ from causalstats.data.encoder import caller_scope
 from causalstats.data.inputs import Inputs
 from causalstats.data.layout import Layout
 from causalstats.data.rows import Rows
-from causalstats.data.sources import Source
+from causalstats.data.source import Source
 
 __all__ = ["Basis", "Design", "Inputs", "Layout", "Rows", "Samples", "Source", "caller_scope"]

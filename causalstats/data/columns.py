@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from causalstats.data import labels, limits
+from causalstats.data import categories, limits
 from causalstats.exceptions import DataError, listed
 from causalstats.likelihoods import Likelihood
 
@@ -25,7 +25,7 @@ def tidy(column: pd.Series) -> pd.Series:
         return pd.Series(column.to_numpy(dtype=float, na_value=np.nan), name=column.name, copy=False)
     if kind == "complex":
         raise DataError(f"{column.name!r} holds complex numbers; pass its real and imaginary parts as columns.")
-    return labels.as_labels(column)
+    return categories.as_labels(column)
 
 
 def take(column: pd.Series, rows: np.ndarray) -> pd.Series:
@@ -47,8 +47,8 @@ def gaps(column: pd.Series) -> np.ndarray | None:
 def numbers(column: pd.Series, remedy: str = "Convert it to numbers.") -> np.ndarray:
     """The column as float64, with NaN where it is missing."""
     column = tidy(column)
-    if labels.is_factor(column):
-        labels.refuse_numbers_as_text(column)
+    if categories.is_factor(column):
+        categories.refuse_numbers_as_text(column)
         raise DataError(f"{column.name!r} holds labels ({listed(column.cat.categories, 3)}), not numbers. {remedy}")
     if column.dtype.kind in "mM":
         raise DataError(
@@ -61,14 +61,14 @@ def numbers(column: pd.Series, remedy: str = "Convert it to numbers.") -> np.nda
 def outcome(column: pd.Series, family: Likelihood) -> tuple[np.ndarray, tuple[Any, ...]]:
     """A complete outcome column as numbers, and its classes: (non-event, event) for a binary outcome."""
     name, column = column.name, tidy(column)
-    is_label = labels.is_factor(column) or column.dtype.kind == "b"
+    is_label = categories.is_factor(column) or column.dtype.kind == "b"
     if family.labels == "always" or (family.labels == "sometimes" and is_label):
-        column = labels.as_labels(column)
-        found = labels.used(column)
+        column = categories.as_labels(column)
+        found = categories.used(column)
         limits.enforce(len(found), limits.CLASSES, f"The number of classes in {name!r}", "Is it continuous?")
-        labels.refuse_ambiguous(found, name)
+        categories.refuse_ambiguous(found, name)
         classes = tuple(found.tolist())
-        values = labels.places(column, classes, name).astype(float)[column.array.codes]
+        values = categories.places(column, classes, name).astype(float)[column.array.codes]
         return values, family.check(values, name, classes)
     values = numbers(column, "For a categorical outcome use family='binomial' or 'multinomial'.")
     refuse_infinite(values, name)
@@ -87,8 +87,8 @@ def stack(parts: Sequence[pd.Series]) -> pd.Series:
     """One tidy column from the same tidy column of several tables."""
     if len(parts) == 1:
         return parts[0]
-    if any(map(labels.is_factor, parts)):
-        return labels.stack(parts)
+    if any(map(categories.is_factor, parts)):
+        return categories.stack(parts)
     if all(part.dtype.kind in "bf" for part in parts) and any(part.dtype.kind == "f" for part in parts):
         return pd.Series(np.concatenate([numbers(part) for part in parts]), name=parts[0].name, copy=False)
     return tidy(pd.concat(parts, ignore_index=True))

@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
+from importlib import import_module
 from typing import Any, TypeVar
 
 import numpy as np
@@ -41,7 +42,7 @@ class Samples:
 
 
 @dataclass(frozen=True, eq=False)
-class Origin:
+class UsedRows:
     """Where a part's rows came from: the table's row labels, which of them are used, and their offset."""
 
     index: pd.Index
@@ -54,14 +55,14 @@ class Design:
     """Rows in one or more parts, in memory or as Dask tasks.
 
     ``absent`` gives, by sample number, the columns that a source does not record. They hold 0 in its rows.
-    ``origins`` has one item for each part, or none if the rows are no longer the user's.
+    ``used`` has one item for each part, or none if the rows are no longer the user's.
     """
 
     layout: Layout
     samples: Samples
     parts: tuple[Any, ...]
     absent: dict[int, tuple[int, ...]] = field(default_factory=dict)
-    origins: tuple[Any, ...] = ()
+    used: tuple[Any, ...] = ()
 
     @property
     def likelihood(self) -> Likelihood:
@@ -102,7 +103,7 @@ class Design:
     @property
     def index(self) -> pd.Index:
         """The user's label for each of ``rows``, or its position in an array. Sources follow one another."""
-        indexes = [origin.index[origin.kept] for origin in self._origins] or [pd.RangeIndex(len(self.rows))]
+        indexes = [own.index[own.kept] for own in self._used] or [pd.RangeIndex(len(self.rows))]
         return indexes[0].append(indexes[1:]) if len(indexes) > 1 else indexes[0]
 
     @property
@@ -110,20 +111,38 @@ class Design:
         """What the fitted linear predictor of each of ``rows`` includes beside ``exog @ params``, in every family."""
         if not self.layout.offsets:
             return None
-        return np.concatenate([origin.offset for origin in self._origins]) if self.origins else self.rows.offset
+        return np.concatenate([own.offset for own in self._used]) if self.used else self.rows.offset
 
     @cached_property
-    def _origins(self) -> tuple[Origin, ...]:
+    def _used(self) -> tuple[UsedRows, ...]:
         if self.in_memory:
-            return self.origins
+            return self.used
         import dask
 
-        return dask.compute(*self.origins, traverse=False)
+        return dask.compute(*self.used, traverse=False)
 
     def with_rows(self, rows: Rows) -> "Design":
         """The same problem on other rows, such as a resample. It finds its own basis."""
         samples = replace(self.samples, counts=rows.counts(len(self.samples)))
-        return replace(self, samples=samples, parts=(rows,), origins=())
+        return replace(self, samples=samples, parts=(rows,), used=())
+
+    def where(self, keep: Callable[[Rows], np.ndarray]) -> "Design":
+        """The same problem on the rows that ``keep`` masks in each part. Dask's parts stay where they are."""
+
+        def kept(rows: Rows) -> Rows:
+            return rows.take(keep(rows))
+
+        def kept_labels(rows: Rows, used: UsedRows) -> UsedRows:
+            mask = keep(rows)
+            return UsedRows(used.index[used.kept], mask, None if used.offset is None else used.offset[mask])
+
+        def later(function: Callable[..., Any]) -> Callable[..., Any]:
+            return function if self.in_memory else import_module("dask").delayed(function, traverse=False)
+
+        used = tuple(map(later(kept_labels), self.parts, self.used))
+        design, size = replace(self, parts=tuple(map(later(kept), self.parts)), used=used), len(self.samples)
+        counts = design.reduce(lambda rows: rows.counts(size), operator.add)
+        return replace(design, samples=replace(self.samples, counts=counts))
 
     def without(self, sample: int) -> "Design":
         """The same problem with one sample fewer. The others' summaries are kept, not computed again."""
@@ -133,7 +152,7 @@ class Design:
             self.samples, labels=labels, counts=self.samples.counts[others], dropped=self.samples.dropped[others]
         )
         rows = replace(rows, sample=rows.sample - (rows.sample > sample))
-        design = replace(self, samples=samples, parts=(rows,), origins=())
+        design = replace(self, samples=samples, parts=(rows,), used=())
         vars(design)["moments"] = self.moments.take(others)
         return design
 

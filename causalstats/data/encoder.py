@@ -13,7 +13,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from causalstats.data import columns, frames, labels
+from causalstats.data import categories, columns, frames
+from causalstats.data.evaluation import BUILT_IN, Evaluated, evaluate
 from causalstats.data.expressions import Expression, expression
 from causalstats.data.terms import (
     INTERCEPT,
@@ -26,7 +27,6 @@ from causalstats.data.terms import (
     term_name,
     variables_of,
 )
-from causalstats.data.values import BUILT_IN, Value, evaluate
 from causalstats.exceptions import DataError, listed
 
 Columns = dict[str, pd.Series]
@@ -40,12 +40,12 @@ def caller_scope() -> Mapping[str, Any]:
 
 
 @dataclass(frozen=True, eq=False)
-class Complete:
+class CompleteRows:
     """The rows that a formula can use: a mask of them, their columns, each piece's value, and what was learned."""
 
     mask: np.ndarray
     columns: Columns
-    values: dict[str, Value]
+    values: dict[str, Evaluated]
     state: dict[str, Any]
 
     def __len__(self) -> int:
@@ -108,7 +108,7 @@ class Encoder:
     def built_terms(self) -> list[Term]:
         return [term for term in self.terms if term_name(term) != self.absorbed]
 
-    def main_effect(self, name: str, rows: Complete) -> str | None:
+    def main_effect(self, name: str, rows: CompleteRows) -> str | None:
         """The term, beside others, that gives each value of a column a level of its own, whatever its contrasts."""
         for term in self.terms if len(self.terms) > 1 else ():
             text, how = term[0]
@@ -121,7 +121,7 @@ class Encoder:
                 or not (how == "lookup" or expression(text).takes_labels)
             ):
                 continue
-            found = labels.used(value.factor).tolist()
+            found = categories.used(value.factor).tolist()
             levels, reduced = value.levels or found, self._is_reduced(text, rows)
             saturated = set(levels) == set(found) and len(value.column_names(text, levels, reduced)) + reduced == len(
                 found
@@ -130,12 +130,12 @@ class Encoder:
                 return text
         return None
 
-    def build(self, rows: Complete) -> tuple[np.ndarray, list[list[str]]]:
+    def build(self, rows: CompleteRows) -> tuple[np.ndarray, list[list[str]]]:
         """The matrix of these rows, and the names of each built term's columns."""
         structure = self._products(rows.values)
         return build([structure[term] for term in self.built_terms], rows.values, self.levels, len(rows))
 
-    def absorbed_names(self, rows: Complete) -> tuple[str, ...]:
+    def absorbed_names(self, rows: CompleteRows) -> tuple[str, ...]:
         """The names that the absorbed term's columns would have."""
         if (text := self.absorbed) is None:
             return ()
@@ -145,14 +145,14 @@ class Encoder:
         """(labels, columns): what the absorbed term's columns would hold for each of these labels."""
         assert self.absorbed is not None
         text, levels = self.absorbed, self.levels[self.absorbed]
-        value = Value({})
+        value = Evaluated({})
         if ((text, "python"),) in self.terms:  # Only its contrasts are wanted, so any one row will do.
             self._refuse_unusable({}, [(text, "python")])
             value = evaluate(expression(text), dict.fromkeys(self.variables, pd.Series([0])), self._scope, {})
         places = {level: place for place, level in enumerate(levels)}
         return sparse.csr_array(value.coding(text, levels, reduced, sparse=True))[[places[label] for label in wanted]]
 
-    def complete(self, data: Columns, mask: np.ndarray, extra: Sequence[Piece] = ()) -> Complete:
+    def complete(self, data: Columns, mask: np.ndarray, extra: Sequence[Piece] = ()) -> CompleteRows:
         """Evaluate every piece on the rows under ``mask`` that are not missing, and that no transform makes missing."""
         pieces = [*extra, *self.pieces]
         strict = [piece for piece in pieces if piece[1] == "lookup" or not expression(piece[0]).takes_missing]
@@ -167,14 +167,14 @@ class Encoder:
         while True:
             rows, state = np.flatnonzero(mask) if not mask.all() else None, copy.deepcopy(self.state)
             kept = data if rows is None else {name: columns.take(column, rows) for name, column in data.items()}
-            values = {text: Value.of(kept[text]) for text, how in pieces if how == "lookup"}
+            values = {text: Evaluated.of(kept[text]) for text, how in pieces if how == "lookup"}
             size = len(mask if rows is None else rows)
             for item in order if size else ():
                 values[item.text] = evaluate(item, kept, self._scope, state)
                 if (gaps := _gaps(values[item.text], item.text, size)) is not None:
                     break
             else:
-                return Complete(mask, kept, values, state)
+                return CompleteRows(mask, kept, values, state)
             if item in blamed:
                 raise DataError(f"{item.text!r} depends on neighbouring rows; make it a column of the frame first.")
             if item.learns and gaps.all() and not self.state:
@@ -183,19 +183,19 @@ class Encoder:
             mask = mask.copy()
             mask[np.flatnonzero(mask)[gaps]] = False
 
-    def learn(self, rows: Complete, declared: Collection[str]) -> "Encoder":
+    def learn(self, rows: CompleteRows, declared: Collection[str]) -> "Encoder":
         """The encoder with what the training rows teach. ``declared`` names the columns of a categorical dtype."""
         factors, sizes = {}, {}
         for text, how in replace(self, absorbed=None).pieces:
             value = rows.values[text]
             if value.factor is not None:
-                factors[text] = labels.used(value.factor)
+                factors[text] = categories.used(value.factor)
                 if how == "lookup" and text not in (*declared, self.absorbed):
-                    labels.refuse_numbers_as_text(value.factor)
+                    categories.refuse_numbers_as_text(value.factor)
             sizes[text] = len(factors[text]) - 1 if text in factors else len(value.parts)
         refuse_oversized(self.built_terms, sizes, len(rows))
         for text, found in factors.items():
-            labels.refuse_ambiguous(found, text)
+            categories.refuse_ambiguous(found, text)
         for name, constant in self.constants.items():
             if np.ndim(constant) and len(constant) == len(rows.mask):
                 raise _outside(name)
@@ -207,7 +207,7 @@ class Encoder:
             entangled=self.find_entangled(rows, self.pieces),
         )
 
-    def find_entangled(self, rows: Complete, pieces: Sequence[Piece]) -> tuple[str, ...]:
+    def find_entangled(self, rows: CompleteRows, pieces: Sequence[Piece]) -> tuple[str, ...]:
         """The pieces that plainly read other rows, or that give other values on a few of the rows alone."""
 
         def differs(item: Expression, few: slice) -> bool:
@@ -270,12 +270,12 @@ class Encoder:
     def _scope(self) -> dict[str, Any]:
         return {**self.constants, **(self.functions or {})}
 
-    def _is_reduced(self, text: str, rows: Complete) -> bool:
+    def _is_reduced(self, text: str, rows: CompleteRows) -> bool:
         """Whether a factor's main effect loses a column."""
         own = next(own for term, own in self._products(rows.values).items() if term_name(term) == text)
         return all(reduced for _, factors in own for _, reduced in factors)
 
-    def _products(self, values: Mapping[str, Value]) -> dict[Term, Any]:
+    def _products(self, values: Mapping[str, Evaluated]) -> dict[Term, Any]:
         spanning = {text for text, value in values.items() if value.spans_intercept} | {self.absorbed}
         return dict(zip(self.terms, products(self.terms, frozenset(spanning)), strict=True))
 
@@ -304,7 +304,7 @@ def _outside(name: str) -> DataError:
     return DataError(f"The formula reads {name!r} from outside the data; add it to the frame as a column.")
 
 
-def _gaps(value: Value, text: str, rows: int) -> np.ndarray | None:
+def _gaps(value: Evaluated, text: str, rows: int) -> np.ndarray | None:
     """Which rows of a value are missing, or None if none is."""
     if any(len(part) != rows for part in value.parts.values()):
         raise DataError(f"{text!r} in the formula must give one value for each row.")
@@ -318,8 +318,8 @@ def _kind(column: pd.Series) -> str:
 
 def _as_kind(column: pd.Series, kind: str) -> pd.Series:
     if kind in ("label", "date"):
-        return labels.as_labels(column) if kind == "label" else column
-    plain = pd.Series(np.asarray(column), name=column.name) if labels.is_factor(column) else column
+        return categories.as_labels(column) if kind == "label" else column
+    plain = pd.Series(np.asarray(column), name=column.name) if categories.is_factor(column) else column
     values = pd.Series(columns.numbers(plain), name=column.name, copy=False)
     return values.astype("boolean") if kind == "boolean" and values.dropna().isin([0, 1]).all() else values
 

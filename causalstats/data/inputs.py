@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from causalstats.data import frames
-from causalstats.data.arrays import from_arrays
-from causalstats.data.chunked import from_partitions
 from causalstats.data.design import Design
-from causalstats.data.sources import Source
-from causalstats.data.tables import from_tables
+from causalstats.data.from_arrays import from_arrays
+from causalstats.data.from_dask import from_dask
+from causalstats.data.from_frames import from_frames
+from causalstats.data.source import Source
 from causalstats.exceptions import OptionError, choose, reject_unknown
 from causalstats.likelihoods import Likelihood, as_likelihood
 
@@ -51,7 +51,7 @@ class Inputs:
         if self.formula is None:
             return from_arrays(self.sources, family, drop)
         chunked = any(frames.library(source.data) == "dask" for source in self.sources)
-        build = from_partitions if chunked else from_tables
+        build = from_dask if chunked else from_frames
         design = build(self.sources, self.formula, self.scope, family, drop, self.absorb)
         encoder = design.layout.encoder
         assert encoder is not None

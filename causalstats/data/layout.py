@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from causalstats.data import frames, labels
+from causalstats.data import categories, frames
 from causalstats.data.encoder import Encoder
 from causalstats.data.matrices import incomplete_rows, numeric_matrix
-from causalstats.data.sources import OFFSETS, Extras, read_extra
+from causalstats.data.source import OFFSETS, SideColumns, read_side_column
 from causalstats.data.terms import Term, term_name
 from causalstats.exceptions import DataError, OptionError, listed
 from causalstats.likelihoods import LIKELIHOODS, Likelihood, Unsaved
@@ -105,7 +105,7 @@ class Layout:
         """
         data = self._as_rows(data)
         column = self._beside(data, "env", env, self.environment)
-        return np.full(len(data), -1) if column is None else labels.numbered(column, environments)
+        return np.full(len(data), -1) if column is None else categories.numbered(column, environments)
 
     def offset_of(self, data: Any, offset: Any = None, exposure: Any = None) -> np.ndarray | None:
         """What to add to the linear predictor of new rows, or None. By default the training columns are read."""
@@ -114,11 +114,11 @@ class Layout:
         data, found = self._as_rows(data), {}
         for role, given in zip(OFFSETS, (offset, exposure), strict=True):
             if (column := self._beside(data, role, given, self.offsets.get(role))) is not None:
-                found[role] = read_extra(role, column)
+                found[role] = read_side_column(role, column)
             elif role in self.offsets:
                 where = f"add the column {self.offsets[role]!r}, or " if self.offsets[role] else ""
                 raise DataError(f"The model has an {role}, so new rows need one: {where}pass {role}= to predict.")
-        return Extras(pd.RangeIndex(len(data)), found).offset()
+        return SideColumns(pd.RangeIndex(len(data)), found).offset()
 
     def lower_terms(self) -> dict[str, list[str]]:
         """For each product or power, the terms that divide it: those that mix with it when an origin moves."""

@@ -1,4 +1,4 @@
-"""Complete, finite rows in memory."""
+"""CompleteRows, finite rows in memory."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
@@ -27,6 +27,7 @@ class Rows:
     clusters : (rows,) integer identifiers that need not be consecutive, or None
     frequencies : (rows,) float64, how many identical observations each row stands for, or None
     offset : (rows,) to be added to the linear predictor, or None. For least squares it has left ``endog`` instead.
+    positions : (rows,) where each row stands in its source's frame or Dask partition; None with only one source
     """
 
     endog: np.ndarray
@@ -36,6 +37,7 @@ class Rows:
     clusters: np.ndarray | None = None
     frequencies: np.ndarray | None = None
     offset: np.ndarray | None = None
+    positions: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.endog)

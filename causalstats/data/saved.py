@@ -6,7 +6,7 @@ from causalstats.data.design import Samples
 from causalstats.data.encoder import Encoder
 from causalstats.data.expressions import expression
 from causalstats.data.layout import Layout
-from causalstats.data.sources import OFFSETS
+from causalstats.data.source import OFFSETS
 from causalstats.data.terms import term_name
 from causalstats.likelihoods import LIKELIHOODS
 from causalstats.storage.schema import (

@@ -17,8 +17,8 @@ from formulaic.errors import FormulaicError
 from formulaic.parser import types
 
 from causalstats.data import limits
+from causalstats.data.evaluation import Evaluated
 from causalstats.data.expressions import expression
-from causalstats.data.values import Value
 from causalstats.exceptions import DataError
 
 Piece = tuple[str, str]
@@ -74,7 +74,7 @@ def refuse_oversized(terms: Sequence[Term], sizes: Mapping[str, int], rows: int)
 
 
 def build(
-    structure: Sequence[Sequence[_Product]], values: Mapping[str, Value], levels: Mapping[str, list[Any]], rows: int
+    structure: Sequence[Sequence[_Product]], values: Mapping[str, Evaluated], levels: Mapping[str, list[Any]], rows: int
 ) -> tuple[np.ndarray, list[list[str]]]:
     """The matrix, and the names of each term's columns, from the terms' ``products``."""
     needed = dict.fromkeys(factor for term in structure for _, factors in term for factor in factors)

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from causalstats.data import columns, frames, labels
+from causalstats.data import categories, columns, frames
 from causalstats.exceptions import DataError
 
 OFFSETS = ("offset", "exposure")
-EXTRAS = ("env", "weights", "clusters", "freq_weights", *OFFSETS)
+SIDE_COLUMNS = ("env", "weights", "clusters", "freq_weights", *OFFSETS)
 _MOST_ROWS = 2**53
 
 
@@ -40,13 +40,13 @@ class Source:
     @property
     def reserved(self) -> list[Any]:
         """The names of the columns that are not covariates."""
-        extras = (getattr(self, role) for role in EXTRAS)
-        return [given if isinstance(given, str) else getattr(given, "name", None) for given in extras]
+        side = (getattr(self, role) for role in SIDE_COLUMNS)
+        return [given if isinstance(given, str) else getattr(given, "name", None) for given in side]
 
-    def extras(self, rows: int, index: pd.Index | None, frame: pd.DataFrame | None = None) -> "Extras":
+    def side_columns(self, rows: int, index: pd.Index | None, frame: pd.DataFrame | None = None) -> "SideColumns":
         """Read and check the columns beside the covariates."""
         found = {}
-        for role in EXTRAS:
+        for role in SIDE_COLUMNS:
             given = getattr(self, role)
             if given is None:
                 continue
@@ -56,25 +56,25 @@ class Source:
                 vector = frames.pick(frame, given, f"The {self.name} frame")
             else:
                 raise DataError(f"{role}={given!r} names a column, which needs from_formula; pass the values instead.")
-            found[role] = read_extra(role, vector)
-        return Extras(pd.RangeIndex(rows) if index is None else index, found)
+            found[role] = read_side_column(role, vector)
+        return SideColumns(pd.RangeIndex(rows) if index is None else index, found)
 
-    def column_of(self, role: str, extras: "Extras", frame: pd.DataFrame | None, others: Iterable[str] = ()) -> Any:
+    def column_of(self, role: str, side: "SideColumns", frame: pd.DataFrame | None, others: Iterable[str] = ()) -> Any:
         """The name of the frame's column that plays a role, or None.
 
         A vector's name is not enough, since ``np.log(data.years)`` is also called "years": the values must agree.
         """
         if (given := getattr(self, role)) is None or isinstance(given, str):
             return given
-        vector = extras.columns[role]
+        vector = side.columns[role]
         for name in (vector.name, *others) if frame is not None else ():
-            if name in frames.names(frame) and labels.same_values(frames.pick(frame, name, "The frame"), vector):
+            if name in frames.names(frame) and categories.same_values(frames.pick(frame, name, "The frame"), vector):
                 return name
         return None
 
 
 @dataclass(frozen=True, eq=False)
-class Extras:
+class SideColumns:
     """The columns beside the covariates, by role: labels for environments and clusters, and otherwise numbers."""
 
     index: pd.Index
@@ -92,7 +92,7 @@ class Extras:
         """The rows that have each of these columns, and weights above 0."""
         mask = np.ones(self.rows, dtype=bool)
         for role, vector in self.columns.items():
-            if labels.is_factor(vector):
+            if categories.is_factor(vector):
                 mask &= vector.array.codes >= 0
             else:
                 mask &= vector.notna().to_numpy() if role in OFFSETS else vector.to_numpy() > 0
@@ -105,7 +105,7 @@ class Extras:
         if not by_environment:
             return np.count_nonzero(mask) if counts is None else int(counts.sum())
         env = self.columns["env"].array
-        return labels.tally(env.codes if mask.all() else env.codes[mask], len(env.categories), counts)
+        return categories.tally(env.codes if mask.all() else env.codes[mask], len(env.categories), counts)
 
     def total_weight(self, mask: np.ndarray) -> float:
         """The sum of the sampling weights of those observations."""
@@ -122,10 +122,10 @@ class Extras:
         return np.log(exposure) if offset is None else offset + np.log(exposure)
 
 
-def read_extra(role: str, vector: pd.Series) -> pd.Series:
+def read_side_column(role: str, vector: pd.Series) -> pd.Series:
     """One such column, checked, with NaN where it is missing."""
     if role in ("env", "clusters"):
-        return labels.as_labels(vector)
+        return categories.as_labels(vector)
     name, values = vector.name, columns.numbers(vector)
     columns.refuse_infinite(values, name)
     if role.endswith("weights") and (values < 0).any():

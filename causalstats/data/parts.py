@@ -8,28 +8,28 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from causalstats.data import labels, limits
-from causalstats.data.design import Design, Origin, Samples
+from causalstats.data import categories, limits
+from causalstats.data.design import Design, Samples, UsedRows
 from causalstats.data.layout import Layout
 from causalstats.data.rows import Index, Rows
-from causalstats.data.sources import OFFSETS, Extras, Source
+from causalstats.data.source import OFFSETS, SideColumns, Source
 from causalstats.exceptions import DataError, listed
 
 
 def assemble(
     layout: Layout,
     sources: Sequence[Source],
-    extras: Sequence[Extras],
+    side: Sequence[SideColumns],
     masks: Sequence[np.ndarray],
     endog: np.ndarray,
     exogs: Sequence[np.ndarray],
     absent: dict[int, tuple[int, ...]],
 ) -> Design:
     """One part for each source. ``endog`` is stacked, and ``exogs`` has the rows under each source's mask."""
-    tallies = np.array([(own.count(mask), own.count(~mask)) for own, mask in zip(extras, masks, strict=True)])
-    samples, parts, origins = count_sources(sources, *tallies.T), [], []
+    tallies = np.array([(own.count(mask), own.count(~mask)) for own, mask in zip(side, masks, strict=True)])
+    samples, parts, used = count_sources(sources, *tallies.T), [], []
     endogs = np.split(endog, np.cumsum([len(exog) for exog in exogs[:-1]], dtype=int))
-    for number, (source, own, mask, exog) in enumerate(zip(sources, extras, masks, exogs, strict=True)):
+    for number, (source, own, mask, exog) in enumerate(zip(sources, side, masks, exogs, strict=True)):
         kept = slice(None) if len(exog) == len(mask) else mask
         sample = np.full(len(exog), number, dtype=np.int16)
         if (env := own.columns.get("env")) is not None:
@@ -39,25 +39,25 @@ def assemble(
         rows = Rows(endogs[number], exog, sample)
         _refuse_totals(rows, source)
         if (clusters := own.columns.get("clusters")) is not None:
-            labels.refuse_ambiguous(labels.used(clusters), clusters.name)
+            categories.refuse_ambiguous(categories.used(clusters), clusters.name)
             rows = replace(rows, clusters=clusters.array.codes[kept])
         unit = own.total_weight(mask) / tallies[number, 0]
-        rows, origin = with_extras(rows, own, kept, unit, layout, sources, number)
+        rows, chosen = with_side_columns(rows, own, kept, unit, layout, sources, number)
         parts.append(rows)
-        origins.append(origin)
-    return Design(layout, samples, tuple(parts), absent, tuple(origins))
+        used.append(chosen)
+    return Design(layout, samples, tuple(parts), absent, tuple(used))
 
 
-def with_extras(
+def with_side_columns(
     rows: Rows,
-    extras: Extras,
+    side: SideColumns,
     kept: Index,
     mean_weight: float,
     layout: Layout,
     sources: Sequence[Source],
     number: int,
     first: int = 0,
-) -> tuple[Rows, Origin]:
+) -> tuple[Rows, UsedRows]:
     """Give rows of source ``number`` their weights, frequencies and offset. What one source has, all have.
 
     ``first`` is where the numbers start for rows that are each a cluster of their own.
@@ -67,31 +67,33 @@ def with_extras(
         wanted = any(getattr(source, role) is not None for source in sources for role in roles)
         return np.full(len(rows), neutral) if values is None and wanted else values
 
-    weights = filled(extras.values("weights", kept), 1.0, "weights")
-    frequencies = filled(extras.values("freq_weights", kept), 1.0, "freq_weights")
+    weights = filled(side.values("weights", kept), 1.0, "weights")
+    frequencies = filled(side.values("freq_weights", kept), 1.0, "freq_weights")
     rows = replace(
         rows,
         weights=None if weights is None else weights / mean_weight,
         frequencies=frequencies,
-        offset=filled(extras.offset(kept), 0.0, *OFFSETS),
+        offset=filled(side.offset(kept), 0.0, *OFFSETS),
     )
     if any(source.clusters is not None for source in sources):
         if rows.clusters is None and frequencies is not None and rows.nobs > len(rows):
-            kept = np.repeat(np.arange(extras.rows)[kept], frequencies.astype(np.intp))
+            kept = np.repeat(np.arange(side.rows)[kept], frequencies.astype(np.intp))
             rows = replace(rows.expanded(), frequencies=np.ones(len(kept)))
         # An observation without a cluster is its own, and two sources never share one.
         clusters = first + np.arange(len(rows)) if rows.clusters is None else rows.clusters
         rows = replace(rows, clusters=clusters * np.int64(len(sources)) + number)
-    origin = Origin(extras.index, kept, rows.offset)
+    if len(sources) > 1:
+        rows = replace(rows, positions=np.arange(side.rows)[kept])
+    chosen = UsedRows(side.index, kept, rows.offset)
     if rows.offset is not None and layout.likelihood.least_squares:
         rows = replace(rows, endog=rows.endog - rows.offset, offset=None)
-    return rows, origin
+    return rows, chosen
 
 
-def offset_columns(sources: Sequence[Source], extras: Extras, frame: pd.DataFrame | None) -> dict[str, str | None]:
+def offset_columns(sources: Sequence[Source], side: SideColumns, frame: pd.DataFrame | None) -> dict[str, str | None]:
     """The kinds of offset that any source has, each with the first source's column for it, if there is one."""
     given = [role for role in OFFSETS if any(getattr(source, role) is not None for source in sources)]
-    return {role: sources[0].column_of(role, extras, frame) for role in given}
+    return {role: sources[0].column_of(role, side, frame) for role in given}
 
 
 def count_sources(sources: Sequence[Source], complete: np.ndarray, dropped: np.ndarray) -> Samples:
@@ -112,7 +114,7 @@ def count_environments(source: Samples, name: Any, levels: pd.Index, complete: n
             f"values in {counts.sum():,} rows. Group it first, for instance with pd.qcut, or store labels as text."
         )
     limits.enforce(len(levels), limits.SAMPLES, f"The number of environments in {name!r}", "Merge similar ones.")
-    labels.refuse_ambiguous(levels, name)
+    categories.refuse_ambiguous(levels, name)
     unplaced = int(source.dropped.sum() - dropped.sum())
     return replace(
         source, kind="environment", labels=tuple(levels.tolist()), counts=counts, dropped=dropped, unplaced=unplaced

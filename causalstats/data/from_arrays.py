@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from causalstats.data import columns, frames
-from causalstats.data.assembly import assemble, offset_columns, refuse_empty, refuse_missing, refuse_repeated
 from causalstats.data.design import Design
 from causalstats.data.layout import Layout
 from causalstats.data.matrices import constant_column, incomplete_rows, numeric_matrix
-from causalstats.data.sources import Extras, Source
+from causalstats.data.parts import assemble, offset_columns, refuse_empty, refuse_missing, refuse_repeated
+from causalstats.data.source import SideColumns, Source
 from causalstats.exceptions import DataError, listed
 from causalstats.likelihoods import Likelihood
 
@@ -30,15 +30,15 @@ def from_arrays(sources: Sequence[Source], family: Likelihood, drop: bool) -> De
     width = matrices[0].shape[1]
     names = _numbered(width, constant_column([matrices[0][:64]])) if first is None else tuple(first.columns)
     read = [_complete(source, matrix, names, drop) for source, matrix in zip(sources, matrices, strict=True)]
-    endogs, exogs, extras, masks = zip(*read, strict=True)
+    endogs, exogs, side, masks = zip(*read, strict=True)
     outcome, constant = columns.stack(endogs), constant_column(exogs)
     values, classes = columns.outcome(outcome, family)
     names = _numbered(width, constant) if first is None else names
     terms: dict[str, tuple[int, ...]] = {name: (position,) for position, name in enumerate(names)}
     layout = Layout(str(outcome.name), names, terms, constant, labelled=first is not None).with_outcome(family, classes)
-    environment, offsets = sources[0].column_of("env", extras[0], first), offset_columns(sources, extras[0], first)
+    environment, offsets = sources[0].column_of("env", side[0], first), offset_columns(sources, side[0], first)
     layout = replace(layout, environment=environment, offsets=offsets)
-    return assemble(layout, sources, extras, masks, values, exogs, absent)
+    return assemble(layout, sources, side, masks, values, exogs, absent)
 
 
 def _like(first: pd.DataFrame, table: pd.DataFrame, source: str) -> tuple[pd.DataFrame, tuple[int, ...]]:
@@ -57,7 +57,7 @@ def _like(first: pd.DataFrame, table: pd.DataFrame, source: str) -> tuple[pd.Dat
 
 def _complete(
     source: Source, exog: np.ndarray, names: Sequence[str], drop: bool
-) -> tuple[pd.Series, np.ndarray, Extras, np.ndarray]:
+) -> tuple[pd.Series, np.ndarray, SideColumns, np.ndarray]:
     """The outcome and covariates of the complete rows; the extra columns of all rows; and a mask of the complete."""
     if exog.shape[1] != len(names) or not names:
         raise DataError(
@@ -67,17 +67,17 @@ def _complete(
     index = frames.own_index(source.data)
     index = frames.own_index(source.endog) if index is None else index
     endog = columns.tidy(frames.as_vector(source.endog, "y", len(exog), index))
-    extras = source.extras(len(exog), index)
-    mask, gappy = extras.usable(), []
+    side = source.side_columns(len(exog), index)
+    mask, gappy = side.usable(), []
     for gaps in (incomplete_rows(exog, names), columns.gaps(endog)):
         mask = mask if gaps is None else mask & ~gaps
     if not mask.all():
-        gappy = [vector.name for vector in (endog, *extras.columns.values()) if vector.hasnans]
+        gappy = [vector.name for vector in (endog, *side.columns.values()) if vector.hasnans]
         gappy += [names[at] for at in np.flatnonzero(np.isnan(exog[~mask]).any(axis=0)).tolist()]
         refuse_missing(() if drop else gappy)
         exog, endog = exog[mask], columns.take(endog, np.flatnonzero(mask))
     refuse_empty(source, len(mask), len(exog), gappy)
-    return endog, exog, extras, mask
+    return endog, exog, side, mask
 
 
 def _numbered(width: int, constant: int | None) -> tuple[str, ...]:

@@ -7,16 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from causalstats.data import columns, frames, labels, limits
-from causalstats.data.assembly import count_environments, count_sources, refuse_empty, with_extras
-from causalstats.data.design import Design, Origin, Samples
-from causalstats.data.encoder import Columns, Complete, Encoder
+from causalstats.data import categories, columns, frames, limits
+from causalstats.data.design import Design, Samples, UsedRows
+from causalstats.data.encoder import Columns, CompleteRows, Encoder
 from causalstats.data.expressions import expression
-from causalstats.data.layout import Layout
-from causalstats.data.rows import Rows
-from causalstats.data.sources import EXTRAS, OFFSETS, Source
-from causalstats.data.tables import (
-    Table,
+from causalstats.data.from_frames import (
+    FrameColumns,
     absent_columns,
     complete_rows,
     learn_layout,
@@ -24,12 +20,16 @@ from causalstats.data.tables import (
     outcome_column,
     unrecorded,
 )
+from causalstats.data.layout import Layout
+from causalstats.data.parts import count_environments, count_sources, refuse_empty, with_side_columns
+from causalstats.data.rows import Rows
+from causalstats.data.source import OFFSETS, SIDE_COLUMNS, Source
 from causalstats.data.terms import Piece
 from causalstats.exceptions import DataError, OptionError
 from causalstats.likelihoods import LIKELIHOODS, Likelihood
 
 
-def from_partitions(
+def from_dask(
     sources: Sequence[Source], formula: str, scope: Mapping[str, Any], family: Likelihood, drop: bool, absorb: bool
 ) -> Design:
     """One pass finds the levels, environments and counts; each later pass encodes the partitions with them."""
@@ -120,18 +120,20 @@ class _Reader:
                 chosen.append(np.flatnonzero(~pd.Series(value.factor.array.codes).duplicated())[: limits.SAMPLES + 2])
         examples = {name: _example(column, np.unique(np.concatenate(chosen))) for name, column in rows.columns.items()}
         environments = tallies = None
-        if (env := table.extras.columns.get("env")) is not None:
+        if (env := table.side.columns.get("env")) is not None:
             levels = env.dtype.categories
             remedy = "Merge similar ones; is it continuous?"
-            limits.enforce(len(labels.used(env)), limits.SAMPLES, f"The number of environments in {env.name!r}", remedy)
-            environments = labels.from_codes(np.arange(len(levels)), levels, env.name)
-            tallies = np.array([table.extras.count(mask, True) for mask in (rows.mask, ~rows.mask)])
+            limits.enforce(
+                len(categories.used(env)), limits.SAMPLES, f"The number of environments in {env.name!r}", remedy
+            )
+            environments = categories.from_codes(np.arange(len(levels)), levels, env.name)
+            tallies = np.array([table.side.count(mask, True) for mask in (rows.mask, ~rows.mask)])
         gappy = [] if len(rows) else table.gappy
         return _Survey(
             table.rows,
-            table.extras.count(rows.mask),
-            table.extras.count(~rows.mask),
-            table.extras.total_weight(rows.mask),
+            table.side.count(rows.mask),
+            table.side.count(~rows.mask),
+            table.side.total_weight(rows.mask),
             gappy,
             table.declared,
             examples,
@@ -139,27 +141,27 @@ class _Reader:
             tallies,
         )
 
-    def rows(self, partition: pd.DataFrame, position: int) -> tuple[Rows, Origin]:
+    def rows(self, partition: pd.DataFrame, position: int) -> tuple[Rows, UsedRows]:
         assert self.layout is not None and self.layout.encoder is not None and self.samples is not None
         _, table, complete = self._complete(partition)
-        size, kept, extras = len(complete), np.flatnonzero(complete.mask), table.extras.columns
+        size, kept, side = len(complete), np.flatnonzero(complete.mask), table.side.columns
         exog, endog = np.zeros((0, len(self.layout.names))), np.zeros(0)
         if size:
             endog = columns.outcome(outcome_column(self.outcome, complete), self.layout.likelihood)[0]
             exog = self.layout.encoder.build(complete)[0]
             exog[:, absent_columns(self.layout, self.lacking)] = 0.0
         sample = np.full(size, self.number, dtype=np.int16)
-        if "env" in extras:
-            sample = labels.numbered(columns.take(extras["env"], kept), self.samples.labels).astype(np.int16)
-        clusters = _identifiers(columns.take(extras["clusters"], kept)) if "clusters" in extras else None
+        if "env" in side:
+            sample = categories.numbered(columns.take(side["env"], kept), self.samples.labels).astype(np.int16)
+        clusters = _identifiers(columns.take(side["clusters"], kept)) if "clusters" in side else None
         rows = Rows(endog, exog, sample, clusters=clusters)
-        return with_extras(
-            rows, table.extras, kept, self.mean_weight, self.layout, self.sources, self.number, position << 32
+        return with_side_columns(
+            rows, table.side, kept, self.mean_weight, self.layout, self.sources, self.number, position << 32
         )
 
-    def _complete(self, partition: pd.DataFrame) -> tuple[Encoder, Table, Complete]:
+    def _complete(self, partition: pd.DataFrame) -> tuple[Encoder, FrameColumns, CompleteRows]:
         encoder, source = replace(self.encoder, functions=self.functions), self.sources[self.number]
-        table = Table.read(source, frames.as_frame(partition, source.name), encoder, self.outcome, self.lacking)
+        table = FrameColumns.read(source, frames.as_frame(partition, source.name), encoder, self.outcome, self.lacking)
         return encoder, table, complete_rows(encoder, self.outcome, [table], self.stand_ins, self.drop)
 
 
@@ -179,7 +181,7 @@ def _partitions(source: Source, frame: Any, names: Sequence[str]) -> list[Any]:
     """A Dask DataFrame's partitions, with only the columns in use. A frame in memory is its own."""
     if not _is_chunked(source):
         return [frame]
-    for role in EXTRAS:
+    for role in SIDE_COLUMNS:
         if not isinstance(getattr(source, role), str | None):
             raise DataError(f"With a Dask DataFrame, {role} must be the name of a column.")
     in_index = {None, frame.index.name} - set(frame.columns)
@@ -201,7 +203,7 @@ def _each(method: Callable[..., Any], reader: _Reader, pieces: list[Any]) -> lis
 def _example(column: pd.Series, rows: np.ndarray) -> pd.Series:
     """Some rows. A column of identifiers leaves its other levels behind."""
     column = columns.take(column, rows)
-    many = labels.is_factor(column) and len(column.dtype.categories) > limits.COLUMNS
+    many = categories.is_factor(column) and len(column.dtype.categories) > limits.COLUMNS
     return column.cat.remove_unused_categories() if many else column
 
 
@@ -222,7 +224,7 @@ def _samples(sources: Sequence[Source], surveys: Sequence[Sequence[Any]]) -> Sam
     samples = count_sources(sources, complete, dropped)
     if sources[0].env is None:
         return samples
-    env = labels.stack([survey.environments for survey in surveys[0]])
+    env = categories.stack([survey.environments for survey in surveys[0]])
     tallies = np.hstack([survey.tallies for survey in surveys[0]])
     kept, lost = (np.bincount(env.array.codes, tally).astype(int) for tally in tallies)
     return count_environments(samples, env.name, env.dtype.categories, kept, lost)
@@ -241,7 +243,7 @@ def _with_intercept(design: Design) -> Design:
 def _identifiers(clusters: pd.Series) -> np.ndarray:
     """A number for each row's cluster that is the same on every worker, whatever else its partition holds."""
     levels = clusters.dtype.categories
-    labels.refuse_ambiguous(labels.used(clusters), clusters.name)
+    categories.refuse_ambiguous(categories.used(clusters), clusters.name)
     if levels.dtype.kind in "biuf":
         values = levels.to_numpy()
         keys = np.where(values == values // 1, values.astype(np.int64), values.astype(float).view(np.int64))

@@ -12,13 +12,13 @@ from formulaic.transforms.contrasts import Contrasts, CustomContrasts, Treatment
 from formulaic.utils.cast import as_columns
 from formulaic.utils.stateful_transforms import stateful_eval
 
-from causalstats.data import columns, labels
+from causalstats.data import categories, columns
 from causalstats.data.expressions import Expression
 from causalstats.exceptions import DataError, listed
 
 
 @dataclass(frozen=True, eq=False)
-class Value:
+class Evaluated:
     """One tidy column, or the several columns of a spline by their keys.
 
     ``spans_intercept`` says that one column is to be left out beside an intercept. ``contrasts`` and ``levels`` are
@@ -31,15 +31,15 @@ class Value:
     levels: Sequence[Any] | None = None
 
     @classmethod
-    def of(cls, column: pd.Series) -> "Value":
-        return cls({None: column}, labels.is_factor(column))
+    def of(cls, column: pd.Series) -> "Evaluated":
+        return cls({None: column}, categories.is_factor(column))
 
     @property
     def factor(self) -> pd.Series | None:
         """The column, if it holds labels."""
-        return self.parts[None] if None in self.parts and labels.is_factor(self.parts[None]) else None
+        return self.parts[None] if None in self.parts and categories.is_factor(self.parts[None]) else None
 
-    def agrees(self, other: "Value", rows: slice) -> bool:
+    def agrees(self, other: "Evaluated", rows: slice) -> bool:
         """Whether ``other`` is this value at some of its rows."""
         return self.parts.keys() == other.parts.keys() and all(
             np.allclose(own.iloc[rows], theirs, rtol=1e-9, atol=1e-12 * np.abs(theirs).max())
@@ -55,7 +55,7 @@ class Value:
             return [(name, columns.numbers(own)) for name, own in named[reduced:]]
         if levels is None:
             raise DataError(f"{text!r} holds labels here, but held numbers in training.")
-        places = labels.places(self.factor, levels, text)
+        places = categories.places(self.factor, levels, text)
         names, coding = self.column_names(text, levels, reduced), self.coding(text, levels, reduced)
         codes = self.factor.array.codes.astype(np.intp)
         tables = np.ascontiguousarray(coding[places].T)
@@ -88,7 +88,9 @@ class Value:
             raise DataError(f"{text!r} cannot be applied to the levels {listed(levels)}: {error}") from error
 
 
-def evaluate(item: Expression, data: Mapping[str, pd.Series], scope: Mapping[str, Any], state: dict[str, Any]) -> Value:
+def evaluate(
+    item: Expression, data: Mapping[str, pd.Series], scope: Mapping[str, Any], state: dict[str, Any]
+) -> Evaluated:
     """Run an expression on tidy columns; what it learns goes into ``state``."""
     read = {alias: _as_read(data[name], item) for alias, name in item.variables.items() if name in data}
     try:
@@ -98,8 +100,8 @@ def evaluate(item: Expression, data: Mapping[str, pd.Series], scope: Mapping[str
         raise
     except Exception as error:  # The expression is the user's code, and may raise anything.
         for name in item.variables.values():
-            if name in data and labels.is_factor(data[name]):
-                labels.refuse_numbers_as_text(data[name])
+            if name in data and categories.is_factor(data[name]):
+                categories.refuse_numbers_as_text(data[name])
         hint = "Write a power as **." if "^" in item.code else f"The formula's columns are {listed(data)}."
         raise DataError(f"{item.text!r} in the formula failed: {str(error).rstrip('.')}. {hint}") from error
 
@@ -108,21 +110,21 @@ def _as_read(column: pd.Series, item: Expression) -> pd.Series:
     """The column as the user's code expects it: True + True is 2, and text is text."""
     if column.dtype.kind == "b" and not item.takes_booleans:
         return pd.Series(columns.numbers(column), name=column.name)
-    if labels.is_factor(column) and not item.takes_labels and not column.dtype.ordered:
+    if categories.is_factor(column) and not item.takes_labels and not column.dtype.ordered:
         return pd.Series(np.asarray(column), name=column.name)
     return column
 
 
-def _as_value(result: Any, text: str) -> Value:
-    if isinstance(result, Value):
+def _as_value(result: Any, text: str) -> Evaluated:
+    if isinstance(result, Evaluated):
         return result
     metadata = getattr(result, "__formulaic_metadata__", None)
     if metadata is not None and metadata.encoder is not None:
         raise DataError(f"{text!r} brings an encoding of its own, which is not supported; use C().")
     if isinstance(result, dict) or np.ndim(result) == 2:
         parts = {key: _series(own, text) for key, own in as_columns(result).items()}
-        return Value(parts, metadata is not None and metadata.spans_intercept)
-    return Value.of(_series(result, text))
+        return Evaluated(parts, metadata is not None and metadata.spans_intercept)
+    return Evaluated.of(_series(result, text))
 
 
 def _series(values: Any, text: str) -> pd.Series:
@@ -130,10 +132,10 @@ def _series(values: Any, text: str) -> pd.Series:
     return columns.tidy(pd.Series(values.array if isinstance(values, pd.Series) else values, name=text, copy=False))
 
 
-def _factor(data: Any, contrasts: Any = None, *, levels: Any = None, spans_intercept: bool = True) -> Value:
+def _factor(data: Any, contrasts: Any = None, *, levels: Any = None, spans_intercept: bool = True) -> Evaluated:
     """``C``, with the same levels however the column is stored."""
-    column = labels.as_labels(pd.Series(getattr(data, "__wrapped__", data), copy=False))
-    return Value({None: column}, spans_intercept, contrasts, None if levels is None else list(levels))
+    column = categories.as_labels(pd.Series(getattr(data, "__wrapped__", data), copy=False))
+    return Evaluated({None: column}, spans_intercept, contrasts, None if levels is None else list(levels))
 
 
 BUILT_IN = {**TRANSFORMS, "C": _factor, "pd": pd}

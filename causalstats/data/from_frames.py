@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from causalstats.data import columns, frames, labels
-from causalstats.data.assembly import assemble, offset_columns, refuse_empty, refuse_missing, refuse_repeated
+from causalstats.data import categories, columns, frames
 from causalstats.data.design import Design
-from causalstats.data.encoder import Columns, Complete, Encoder
+from causalstats.data.encoder import Columns, CompleteRows, Encoder
 from causalstats.data.layout import Layout
 from causalstats.data.matrices import constant_column
-from causalstats.data.sources import Extras, Source
+from causalstats.data.parts import assemble, offset_columns, refuse_empty, refuse_missing, refuse_repeated
+from causalstats.data.source import SideColumns, Source
 from causalstats.data.terms import Piece, term_name, variables_of
 from causalstats.exceptions import DataError
 from causalstats.likelihoods import Likelihood
 
 
-def from_tables(
+def from_frames(
     sources: Sequence[Source], formula: str, scope: Mapping[str, Any], family: Likelihood, drop: bool, absorb: bool
 ) -> Design:
     """Stack the frames, drop incomplete rows once, build one matrix, and split it again.
@@ -28,9 +28,9 @@ def from_tables(
     """
     given = [frames.as_frame(source.data, source.name) for source in sources]
     encoder, outcome = Encoder.parse(formula, given[0].columns.tolist(), sources[0].reserved, scope)
-    tables = [Table.read(sources[0], given[0], encoder, outcome, ())]
+    tables = [FrameColumns.read(sources[0], given[0], encoder, outcome, ())]
     for source, frame in zip(sources[1:], given[1:], strict=True):
-        table = Table.read(source, frame, encoder, outcome, unrecorded(encoder, frame.columns))
+        table = FrameColumns.read(source, frame, encoder, outcome, unrecorded(encoder, frame.columns))
         blank = [name for name, column in table.columns.items() if name in encoder.variables and _is_blank(column)]
         tables.append(replace(table, lacking=(*table.lacking, *blank)))
     if lacking := [name for table in tables for name in table.lacking]:
@@ -44,20 +44,20 @@ def from_tables(
             refuse_empty(source, table.rows, 0, table.gappy)
     endog, classes = columns.outcome(outcome_column(outcome, rows), family)
     factors = [name for name in encoder.variables if encoder.main_effect(name, rows)] if absorb else []
-    environment = sources[0].column_of("env", tables[0].extras, given[0], factors)
+    environment = sources[0].column_of("env", tables[0].side, given[0], factors)
     declared = {name for table in tables for name in table.declared}
     layout, matrix = learn_layout(encoder, outcome, rows, declared, environment if absorb else None)
-    layout = replace(layout, environment=environment, offsets=offset_columns(sources, tables[0].extras, given[0]))
+    layout = replace(layout, environment=environment, offsets=offset_columns(sources, tables[0].side, given[0]))
     exogs = np.split(matrix, np.cumsum([np.count_nonzero(mask) for mask in masks[:-1]], dtype=int))
     absent = {number: absent_columns(layout, table.lacking) for number, table in enumerate(tables) if table.lacking}
     for number, positions in absent.items():
         exogs[number][:, positions] = 0.0
     layout = replace(layout, intercept=constant_column(exogs)).with_outcome(family, classes)
-    return assemble(layout, sources, [table.extras for table in tables], masks, endog, exogs, absent)
+    return assemble(layout, sources, [table.side for table in tables], masks, endog, exogs, absent)
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class FrameColumns:
     """The tidy columns that a formula reads from one frame.
 
     ``lacking`` names the covariates that it does not record, and ``declared`` those of a categorical dtype.
@@ -65,22 +65,24 @@ class Table:
 
     rows: int
     columns: Columns
-    extras: Extras
+    side: SideColumns
     lacking: tuple[str, ...]
     declared: list[str]
 
     @classmethod
     def read(
         cls, source: Source, frame: pd.DataFrame, encoder: Encoder, outcome: Piece, lacking: tuple[str, ...]
-    ) -> "Table":
+    ) -> "FrameColumns":
         names = needed(encoder, outcome, frame.columns, lacking)
         raw = {name: frames.pick(frame, name, f"The {source.name} frame") for name in names}
         tidy = {name: columns.tidy(column) for name, column in raw.items()}
-        declared = [name for name, column in raw.items() if labels.is_factor(column)]
+        declared = [name for name, column in raw.items() if categories.is_factor(column)]
         return cls(
             len(frame),
             tidy,
-            source.extras(len(frame), frame.index if source.data is None else frames.own_index(source.data), frame),
+            source.side_columns(
+                len(frame), frame.index if source.data is None else frames.own_index(source.data), frame
+            ),
             lacking,
             declared,
         )
@@ -88,7 +90,7 @@ class Table:
     @property
     def gappy(self) -> list[Any]:
         recorded = [column for name, column in self.columns.items() if name not in self.lacking]
-        return [column.name for column in (*recorded, *self.extras.columns.values()) if column.hasnans]
+        return [column.name for column in (*recorded, *self.side.columns.values()) if column.hasnans]
 
 
 def needed(encoder: Encoder, outcome: Piece, names: pd.Index, lacking: Collection[str]) -> list[str]:
@@ -104,14 +106,14 @@ def unrecorded(encoder: Encoder, names: pd.Index) -> tuple[str, ...]:
 
 
 def complete_rows(
-    encoder: Encoder, outcome: Piece, tables: Sequence[Table], stand_ins: Columns, drop: bool
-) -> Complete:
+    encoder: Encoder, outcome: Piece, tables: Sequence[FrameColumns], stand_ins: Columns, drop: bool
+) -> CompleteRows:
     """Evaluate the formula on stacked tables.
 
     A covariate that a table lacks repeats the rows of ``stand_ins``; its columns are set to 0 afterwards.
     """
 
-    def filled(table: Table, name: str) -> pd.Series:
+    def filled(table: FrameColumns, name: str) -> pd.Series:
         if name in table.lacking:
             return columns.take(stand_ins[name], np.arange(table.rows) % len(stand_ins[name]))
         if name not in table.columns:
@@ -119,7 +121,7 @@ def complete_rows(
         return table.columns[name]
 
     names = dict.fromkeys([*tables[0].columns, *tables[0].lacking])
-    mask = np.concatenate([table.extras.usable() for table in tables])
+    mask = np.concatenate([table.side.usable() for table in tables])
     rows = encoder.complete(
         {name: columns.stack([filled(own, name) for own in tables]) for name in names}, mask, [outcome]
     )
@@ -130,7 +132,7 @@ def complete_rows(
     return rows
 
 
-def outcome_column(outcome: Piece, rows: Complete) -> pd.Series:
+def outcome_column(outcome: Piece, rows: CompleteRows) -> pd.Series:
     parts = rows.values[outcome[0]].parts
     if None not in parts:
         raise DataError(f"The outcome {outcome[0]!r} must be one value for each row.")
@@ -138,7 +140,7 @@ def outcome_column(outcome: Piece, rows: Complete) -> pd.Series:
 
 
 def learn_layout(
-    encoder: Encoder, outcome: Piece, rows: Complete, declared: Collection[str], absorb: str | None
+    encoder: Encoder, outcome: Piece, rows: CompleteRows, declared: Collection[str], absorb: str | None
 ) -> tuple[Layout, np.ndarray]:
     """Train the encoder, and encode the rows. The layout has no intercept or family yet.
 
@@ -172,6 +174,6 @@ def _is_blank(column: pd.Series) -> bool:
     return bool(len(column)) and pd.isna(column.iat[0]) and not column.count()
 
 
-def _learned_about(first: Complete, lacking: Collection[str]) -> dict[str, Any]:
+def _learned_about(first: CompleteRows, lacking: Collection[str]) -> dict[str, Any]:
     """What the transforms of the covariates that only the first source records learned from that source alone."""
     return {text: state for text, state in first.state.items() if variables_of((text, "python"), lacking)}
