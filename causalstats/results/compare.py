@@ -1,21 +1,26 @@
 """Several results side by side."""
 
-import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from causalstats.exceptions import OptionError, probability
+from causalstats.exceptions import DataError, OptionError, listed, probability
+from causalstats.inference.hypothesis import critical_value
 from causalstats.results import plots
+from causalstats.results.foreign import ExternalFit, read_fit
+from causalstats.results.foreign.alignment import columns_of, differences, other_references, recoded
+from causalstats.results.record import Record
 from causalstats.results.summary import Summary, Table, cell
-
-_BASIS_COLUMN = re.compile(r"\b((?:bs|cr|cc)\([^\[\]]*\))\[(\d+)\]")
 
 
 def compare(results: Mapping[Any, Any], alpha: float = 0.05) -> "Comparison":
-    """One table of several fits, ours or statsmodels', aligned by the coefficients' names.
+    """One table of several fits, aligned by what the coefficients' names mean.
+
+    The fits may be ours, or those of statsmodels, lifelines, linearmodels or pyfixest. One that models the opposite
+    event, or has other reference levels, is converted to the terms of those before it, and the notes say so.
 
     Parameters
     ----------
@@ -43,7 +48,14 @@ class Comparison(Summary):
     """Each estimate above its standard error and its interval."""
 
     def __init__(self, results: Mapping[Any, Any], alpha: float) -> None:
-        self._tidy = {str(name): _respelt(_tidy(name, fit, alpha)) for name, fit in results.items()}
+        self._tidy: dict[str, pd.DataFrame] = {}
+        fits: list[ExternalFit] = []
+        notes: list[str] = []
+        for name, source in results.items():
+            fit, remarks = _read(source, repr(name), fits)
+            self._tidy[str(name)] = _tidy(source, fit, alpha)
+            fits.append(fit)
+            notes += remarks
         self._terms = list(dict.fromkeys(term for frame in self._tidy.values() for term in frame["term"]))
         columns = [{row.term: _cells(row) for row in frame.itertuples()} for frame in self._tidy.values()]
         rows = [
@@ -52,12 +64,12 @@ class Comparison(Summary):
             for line in range(3)
         ]
         rows = [row for row in rows if any(row)]
-        rows.append(["No. Observations", *(int(fit.nobs) if hasattr(fit, "nobs") else "" for fit in results.values())])
+        rows.append(["No. Observations", *(fit.nobs or "" for fit in fits)])
         note = (
             f"Standard errors are in parentheses and {100 - 100 * alpha:g}% intervals in brackets. An estimate has "
             "neither if its column was excluded or its estimator has no covariance; its own summary says which."
         )
-        super().__init__([Table(rows, ["", *self._tidy], "Comparison")], [note])
+        super().__init__([Table(rows, ["", *self._tidy], "Comparison")], [note, *notes])
 
     def tidy(self) -> pd.DataFrame:
         """One row for each model and coefficient."""
@@ -69,27 +81,58 @@ class Comparison(Summary):
         return plots.estimates(self._tidy, [terms] if isinstance(terms, str) else terms or slopes or self._terms, ax)
 
 
-def _tidy(name: Any, fit: Any, alpha: float) -> pd.DataFrame:
-    if not all(hasattr(fit, attribute) for attribute in ("params", "bse", "conf_int")):
-        raise OptionError(f"{name!r} has no coefficients to compare; pass the result of a linear model's fit().")
-    if hasattr(fit, "tidy"):
-        return fit.tidy(alpha)[["term", "estimate", "std_error", "conf_low", "conf_high"]]
-    terms = list(fit.params.index if hasattr(fit.params, "index") else fit.model.exog_names)
-    if np.ndim(fit.params) == 2:  # MNLogit
-        terms = [f"{term} [{label}]" for label in list(fit.model._ynames_map.values())[1:] for term in terms]
-    limits = np.asarray(fit.conf_int(alpha=alpha)).reshape(-1, 2)
-    estimate, error = (np.asarray(values).ravel("F") for values in (fit.params, fit.bse))
-    return pd.DataFrame(
-        {"term": terms, "estimate": estimate, "std_error": error, "conf_low": limits[:, 0], "conf_high": limits[:, 1]}
+def _read(source: Any, label: str, earlier: list[ExternalFit]) -> tuple[ExternalFit, list[str]]:
+    """A fit in the terms of the earlier ones, and what the reader should know about it."""
+    try:
+        fit = read_fit(source, label)
+    except DataError as error:
+        raise OptionError(f"{label} has no coefficients to compare: {error}") from error
+    fit = replace(fit, names=fit.names or tuple(f"x{number + 1}" for number in range(len(fit.params))))
+    notes = [f"Left out of {label}, since they are not effects: {listed(fit.others)}."] if fit.others else []
+    if not earlier:
+        return fit, notes
+    like = _together(earlier)
+    notes += [f"The {label} fit {difference}." for difference in differences(fit, like)]
+    try:
+        converted = recoded(fit, like, label)
+    except DataError as error:
+        return _apart(fit, like, label), [*notes, str(error)]
+    if isinstance(source, Record) and converted.changes:  # Its intervals need not follow from its covariance.
+        return _apart(fit, like, label), [*notes, f"The {label} fit has another event or other reference levels."]
+    return converted, [*notes, *converted.changes]
+
+
+def _together(fits: list[ExternalFit]) -> ExternalFit:
+    """The terms of several fits, in which the first to have a column, a factor or classes decides."""
+    return replace(
+        fits[0],
+        names=tuple(dict.fromkeys(name for fit in fits for name in fit.names or ())),
+        labelled=any(fit.labelled for fit in fits),
+        classes=next((fit.classes for fit in fits if fit.classes), ()),
+        levels={name: levels for fit in reversed(fits) for name, levels in fit.levels.items()},
     )
 
 
-def _respelt(tidy: pd.DataFrame) -> pd.DataFrame:
-    """patsy's names as ours are spelt: it keeps double quotes, and numbers a spline's columns from 0."""
-    terms = [str(term) for term in tidy["term"]]
-    from_zero = {found[1] for term in terms for found in _BASIS_COLUMN.finditer(term) if found[2] == "0"}
-    terms = [_BASIS_COLUMN.sub(lambda own: f"{own[1]}[{int(own[2]) + (own[1] in from_zero)}]", term) for term in terms]
-    return tidy.assign(term=[re.sub(r'(?<=[(= ])"([^"\']*)"(?=[,)])', r"'\1'", term) for term in terms])
+def _apart(fit: ExternalFit, like: ExternalFit, label: str) -> ExternalFit:
+    """A fit as it is, with rows of its own for the levels that it compares with another reference."""
+    disputed = other_references(fit, like).keys() | (like.levels.keys() - fit.levels.keys())
+    shared = dict(zip(columns_of(like), like.names or (), strict=True))
+    names = [
+        f"{name} in {label}" if disputed.intersection(dict(key)) else shared.get(key, name)
+        for key, name in zip(columns_of(fit), fit.names or (), strict=True)
+    ]
+    return replace(fit, names=tuple(names))
+
+
+def _tidy(source: Any, fit: ExternalFit, alpha: float) -> pd.DataFrame:
+    errors = np.sqrt(np.maximum(fit.covariance.diagonal(), 0.0))
+    if isinstance(source, Record):
+        low, high = np.asarray(source.conf_int(alpha)).T  # type: ignore[attr-defined]
+    else:
+        low, high = fit.params + critical_value(alpha, fit.df) * np.array([-errors, errors])
+    return pd.DataFrame(
+        {"term": fit.names, "estimate": fit.params, "std_error": errors, "conf_low": low, "conf_high": high}
+    )
 
 
 def _cells(row: Any) -> tuple[str, str, str]:

@@ -79,7 +79,7 @@ def test_compare_takes_statsmodels_with_other_terms():
     reference = sm.OLS(sim.endog, sm.add_constant(sim.exog[["x1"]])).fit()
     tidy = cs.compare({"ERM": cs.ERM(sim.endog, sim.exog, sim.env).fit(), "OLS": reference}, alpha=0.1).tidy()
     assert tidy["term"].tolist() == ["x1", "z", "const", "x1"]
-    assert tidy["conf_low"].tolist()[2:] == reference.conf_int(0.1)[0].tolist()
+    assert tidy["conf_low"].tolist()[2:] == pytest.approx(reference.conf_int(0.1)[0].tolist(), rel=1e-12)
 
 
 def test_compare_aligns_splines_and_contrasts_with_statsmodels():
