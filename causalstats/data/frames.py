@@ -33,7 +33,7 @@ def as_frame(data: Any, role: str) -> pd.DataFrame:
     if not is_table(data):
         raise DataError(f"{role} must be a data frame with named columns, not {type(data).__name__}.")
     data = _from_arrow(data, role)
-    if isinstance(data, Mapping) and all(np.ndim(value) == 0 for value in data.evaluation()):
+    if isinstance(data, Mapping) and all(np.ndim(value) == 0 for value in data.values()):
         data = [data]
     try:
         frame = data if isinstance(data, pd.DataFrame) else pd.DataFrame(data)
