@@ -1,8 +1,11 @@
 """The library's errors and warnings. Every error is a ``ValueError``."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from numbers import Integral, Real
 from typing import Any, TypeVar
+
+from numpy.linalg import LinAlgError
 
 T = TypeVar("T")
 
@@ -37,6 +40,22 @@ class StorageError(CausalStatsError):
 
 class IdentificationWarning(UserWarning):
     """The fit returned an answer that the data do not single out."""
+
+
+@contextmanager
+def clear_failures() -> Iterator[None]:
+    """Around a fit or a bootstrap, also as a decorator: turn the failures of linear algebra and memory into ours."""
+    try:
+        yield
+    except LinAlgError as error:
+        raise IdentificationError(
+            "The data do not determine this fit: a matrix in it is singular. Look for a column or an outcome that "
+            "hardly varies within an environment or a source, and drop the column or merge the smallest environments."
+        ) from error
+    except MemoryError as error:
+        raise DataError(
+            "There is not enough memory for this fit. Use fewer columns or levels, or pass a Dask DataFrame."
+        ) from error
 
 
 def choose(option: str, value: T, allowed: Collection[Any]) -> T:

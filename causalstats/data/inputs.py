@@ -16,7 +16,7 @@ from causalstats.data.source import Source
 from causalstats.exceptions import OptionError, choose, reject_unknown
 from causalstats.likelihoods import Likelihood, as_likelihood
 
-COVARIANCE_TYPES = ("nonrobust", "HC1", "HC3", "cluster")
+COVARIANCE_TYPES = ("nonrobust", "HC1", "HC2", "HC3", "CR2", "cluster")
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +60,7 @@ class Inputs:
         return design
 
     def for_covariance(self, cov_type: str | None, cov_kwds: Mapping[str, Any] | None) -> tuple[Design, str]:
-        """The design and the covariance type of a fit. Clusters make "cluster" the default.
+        """The design and the covariance type of a fit. Clusters make "CR2" the default, and weights "HC2".
 
         ``cov_kwds={"groups": ...}`` is statsmodels' way to give clusters. The design is then built again, so that a
         row without a cluster is dropped everywhere.
@@ -74,9 +74,9 @@ class Inputs:
             sources = [replace(source, clusters=own) for source, own in zip(self.sources, groups, strict=True)]
             design = replace(self, sources=sources).design
         if cov_type is None:
-            return design, "cluster" if design.samples.clustered else "nonrobust"
-        if choose("cov_type", cov_type, COVARIANCE_TYPES) == "cluster" and not design.samples.clustered:
-            raise OptionError("cov_type='cluster' needs clusters= in the model, or cov_kwds={'groups': ...}.")
+            return design, "CR2" if design.samples.clustered else "HC2" if design.samples.weighted else "nonrobust"
+        if choose("cov_type", cov_type, COVARIANCE_TYPES) in ("CR2", "cluster") and not design.samples.clustered:
+            raise OptionError(f"cov_type={cov_type!r} needs clusters= in the model, or cov_kwds={{'groups': ...}}.")
         return design, cov_type
 
 

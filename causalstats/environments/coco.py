@@ -14,7 +14,7 @@ from causalstats.environments.risks import Risks
 from causalstats.environments.selection import MOST_ENUMERATED, Bench, select
 from causalstats.environments.task import Estimate, Support, Task
 from causalstats.exceptions import OptionError, choose, listed, non_negative
-from causalstats.inference.regression import minimise_risk, overdispersed, regress
+from causalstats.inference.regression import regress
 
 _SMOOTHING = (1e-1, 1e-2, 1e-3, 1e-4)
 _RISK_WEIGHT = 0.1
@@ -33,7 +33,9 @@ def coco(task: Task, search: str = "auto", centre: tuple[Support, np.ndarray] | 
     selection = select(Bench(task, centre), terms <= MOST_ENUMERATED if search == "auto" else search == "exhaustive")
     columns, fit = selection.verdict.columns, selection.verdict.fit
     weights = fit.weights[0] / fit.weights.max()
-    coefficients = minimise_risk(design, columns, weights, fit.coefficients.reshape(design.layout.outputs, -1))
+    coefficients = regress(
+        design, "nonrobust", columns, weights, start=fit.coefficients.reshape(design.layout.outputs, -1)
+    ).coefficients
     final, notes = regress(design, task.cov_type, columns, weights, coefficients), []
     assumed = task.noise_assumed("noise that is constant within each environment")
     if task.cov_type == "nonrobust" and (dispersion := overdispersion(design, columns, coefficients)):
@@ -80,15 +82,15 @@ def refuse_separation(task: Task) -> None:
         design, rows = task.design, task.design.rows
         exog = design.basis.standardise(rows)
         if not maximise_likelihood(design.likelihood, exog, rows.endog, rows.weights_at(), design.layout.outputs)[1]:
-            minimise_risk(design, np.arange(task.width), np.ones(len(design.samples)))
+            regress(design)
 
 
 def overdispersion(design: Design, columns: np.ndarray, coefficients: np.ndarray) -> float:
     """Pearson's estimate of the dispersion of counts, if it is above 1 by more than chance; and otherwise 0."""
     if design.layout.family != "poisson":
         return 0.0
-    fit = regress(design, "nonrobust", columns, None, coefficients, dispersed=True)
-    return fit.scale if overdispersed(fit.scale, fit.df_resid) else 0.0
+    fit = regress(design, "nonrobust", columns, None, coefficients)
+    return fit.dispersion if fit.overdispersed else 0.0
 
 
 def _read_start(task: Task, start: Any) -> np.ndarray:

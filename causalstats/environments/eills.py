@@ -7,7 +7,7 @@ from causalstats.environments.selection import Bench
 from causalstats.environments.subsets import Subsets, solve_within
 from causalstats.environments.task import Estimate, Task
 from causalstats.exceptions import choose, non_negative
-from causalstats.inference.regression import sandwich
+from causalstats.inference.covariance import equations_sandwich
 from causalstats.inference.scores import Point
 
 _GRID = (20.0, 50.0, 125.0, 320.0, 800.0, 2000.0)
@@ -42,7 +42,7 @@ def eills(task: Task, gamma: float | None = None, standardize: bool = True) -> E
         noise = np.sum(residuals**2, axis=1) / np.maximum(design.samples.counts, 1) * totals
         covariance, df = np.sum(transforms @ (noise[:, None, None] * grams) @ transforms.mT, axis=0), np.inf
     else:
-        covariance, df = sandwich(design, Point(columns, coefficients[None]), task.cov_type, transforms)
+        covariance, df = equations_sandwich(design, Point(columns, coefficients[None]), task.cov_type, transforms)
     guarantee = (
         "Intervals are for the effects of the kept columns, if those include the causes and no spurious column, and "
         f"assume {task.noise_assumed('noise that is constant within each environment')}. They leave out the "

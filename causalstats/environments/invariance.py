@@ -40,7 +40,7 @@ class Noise:
         """From the rows' own scores, or the clusters', with no assumption on the noise."""
         if fit.perfect[0] or not len(columns):
             return cls.of_model(fit)
-        point = Point(columns, fit.coefficients.reshape(design.layout.outputs, -1), None, fit.weights[0])
+        point = Point(columns, fit.coefficients.reshape(design.layout.outputs, -1), sample_weights=fit.weights[0])
         (sums,) = scores_at(design, [point], design.samples.clustered)
         blocks = variances = sums.by_sample
         units = design.samples.counts

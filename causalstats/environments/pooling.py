@@ -9,8 +9,9 @@ import numpy as np
 from scipy import special
 
 from causalstats.data import Design
-from causalstats.inference.scores import Point, scores_at, weighted_gram
+from causalstats.inference.scores import Point, scores_at
 from causalstats.likelihoods import Likelihood
+from causalstats.solvers.sums import weighted_gram
 
 _ROUNDING = 1e-22  # Residuals with less variance than this, on the standardised scale, are rounding errors.
 _PRIOR_ROWS = 20  # Keeps the logarithm of a small environment's risk from dominating the deviance.
@@ -56,7 +57,7 @@ def pool(design: Design, columns: np.ndarray, dispersion: float = 1.0) -> Pooled
     exog = design.basis.standardise(rows, columns=columns)
     coefficients, _ = maximise_likelihood(design.likelihood, exog, rows.endog, rows.weights_at(), design.layout.outputs)
     weights = np.full(len(design.samples), 1 / dispersion)
-    (sums,) = scores_at(design, [Point(columns, coefficients, None, weights, curvature=True)], clustered=False)
+    (sums,) = scores_at(design, [Point(columns, coefficients, sample_weights=weights, curvature=True)], clustered=False)
     deviance = np.array([2 * sums.loss.sum()])
     return Pooled(
         coefficients.reshape(1, -1), weights[None], sums.hessian[None], sums.total[None], deviance, np.ones(1)

@@ -15,8 +15,9 @@ from causalstats.environments.pooling import least_squares
 from causalstats.environments.screening import Candidates, Screen
 from causalstats.environments.selection import Bench
 from causalstats.environments.task import Estimate, Support, Task
+from causalstats.inference.covariance import CLUSTERED
 from causalstats.inference.resampling import Block, Refit, Statistics
-from causalstats.inference.scores import group_sums
+from causalstats.solvers.sums import group_sums
 
 _MOST_ENUMERATED_CELLS = 2**16  # Sets times environments in one replicate.
 _SHORTLIST = 6
@@ -60,12 +61,12 @@ class RepeatInBatches(Repeat):
 
     def _estimates(self, block: Block, grams: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:
         """The standardised coefficients, and the standard errors in the caller's units."""
-        coefficients, bread, weights = self._fit(grams, block.sizes(), block.counts is None)
+        coefficients, bread, weights = self._fit(grams, block.sizes(), block.wild)
         loadings = self.design.basis.matrix @ bread
         if self.task.cov_type == "nonrobust":
             variances = np.sum(loadings * self.design.basis.matrix, axis=2)
         else:
-            variances = _robust_variances(block, coefficients, loadings, weights, self.task.cov_type == "cluster")
+            variances = _robust_variances(block, coefficients, loadings, weights, self.task.cov_type in CLUSTERED)
         return coefficients, np.sqrt(np.where(variances > 0, variances, np.nan))
 
     def _fit(self, grams: np.ndarray, sizes: np.ndarray, wild: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

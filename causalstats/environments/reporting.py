@@ -20,7 +20,7 @@ from causalstats.environments.results import CoCoResults, EnvironmentResults, IC
 from causalstats.environments.selection import Bench, Selection
 from causalstats.environments.task import Estimate, Task
 from causalstats.exceptions import listed
-from causalstats.inference.scores import weighted_gram
+from causalstats.solvers.sums import weighted_gram
 
 
 def report(name: str, estimator: partial[Estimate], task: Task) -> tuple[EnvironmentResults, str]:

@@ -12,10 +12,10 @@ from scipy import linalg, sparse
 
 from causalstats.data import Design
 from causalstats.exceptions import ConvergenceError
-from causalstats.inference.regression import minimise_risk
-from causalstats.inference.scores import weighted_gram
+from causalstats.inference.regression import regress
 from causalstats.likelihoods import Likelihood
 from causalstats.solvers.newton import minimise
+from causalstats.solvers.sums import weighted_gram
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +51,7 @@ class Risks:
             rows = design.rows
             exog, endog, sample = design.basis.standardise(rows), rows.endog, rows.sample
             weights = shares[sample] * rows.weights_at()
-        start = minimise_risk(design, np.arange(exog.shape[1]), shares)
+        start = regress(design, sample_weights=shares).coefficients
         mean, eta = weights / np.count_nonzero(totals), exog @ start.T
         unit = max(float(mean @ family.loss(eta, endog)), 1e-20)
         average = sparse.csr_array((weights / unit, (sample, np.arange(len(sample)))), (len(totals), len(sample)))

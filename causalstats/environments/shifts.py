@@ -7,7 +7,8 @@ import numpy as np
 from causalstats.data.moments import triangle
 from causalstats.environments.task import Estimate, Task
 from causalstats.exceptions import IdentificationError, non_negative
-from causalstats.inference.regression import back_substitute, regress, sandwich
+from causalstats.inference.covariance import equations_sandwich
+from causalstats.inference.regression import back_substitute, regress
 from causalstats.inference.scores import Point
 
 _WEAK = 10.0  # The rule of thumb for the strength of instruments.
@@ -99,7 +100,7 @@ def _covariance(task: Task, coefficients: np.ndarray, gamma: float, transforms: 
     point = Point(
         np.arange(task.width), coefficients[None], influence=partial(_influence, centres, offsets, products, gamma)
     )
-    return sandwich(design, point, task.cov_type, transforms)
+    return equations_sandwich(design, point, task.cov_type, transforms)
 
 
 def _influence(

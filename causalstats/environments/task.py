@@ -96,7 +96,7 @@ class Task:
     def noise_assumed(self, nonrobust: str) -> str:
         """What the covariance assumes, in words, given what it assumes when it is not robust."""
         if self.cov_type != "nonrobust":
-            return "many independent clusters" if self.cov_type == "cluster" else "independent rows"
+            return "many independent clusters" if self.cov_type in ("CR2", "cluster") else "independent rows"
         return f"independent rows and {nonrobust if self.gaussian else 'the variance of the family'}"
 
     def names(self, columns: np.ndarray) -> list[str]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from causalstats.exceptions import listed
 from causalstats.fusion.options import Options
+from causalstats.inference.covariance import CLUSTERED
 from causalstats.inference.hypothesis import TestResult
 
 _KINDS = {
@@ -77,6 +78,6 @@ def assumptions(options: Options, names: tuple[str, ...], compared: np.ndarray, 
         "Borrowing is restricted to": options.borrow or (),
     }
     notes = [f"{label}: {listed(names[at] for at in columns)}." for label, columns in groups.items() if columns]
-    if experiment.cov_type == "cluster" and experiment.df < _FEW_CLUSTERS - 1:
+    if experiment.cov_type in CLUSTERED and experiment.df < _FEW_CLUSTERS - 1:
         notes.append(f"The experiment has only {experiment.df + 1:.0f} clusters, so intervals may be too short.")
     return notes

@@ -15,8 +15,9 @@ from causalstats.fusion.folds import Folds, deal, experiment_rows, units_of
 from causalstats.fusion.options import Options
 from causalstats.fusion.sources import EXPERIMENT, OBSERVATIONAL, Sources
 from causalstats.fusion.weights import Setting, Weight, weigh
-from causalstats.inference.resampling import Block, Refit, Statistics, weighted_products
-from causalstats.inference.scores import group_sums
+from causalstats.inference.covariance import CLUSTERED, POWERS
+from causalstats.inference.resampling import Block, Refit, Statistics
+from causalstats.solvers.sums import group_sums, weighted_products
 
 _INFLATED = 1e7  # Past this variance inflation, cross-products are not trusted and the replicate is fitted by QR.
 
@@ -90,7 +91,7 @@ class FusionRefit(Refit):
 
     def _whole_clusters(self, block: Block) -> bool:
         clusters = block.population.rows.clusters
-        if self.cov_type != "cluster" or block.counts is None or clusters is None:
+        if self.cov_type not in CLUSTERED or block.counts is None or clusters is None:
             return True
         return bool((block.counts == block.counts[:, np.unique(clusters, return_index=True)[1][clusters]]).all())
 
@@ -132,9 +133,11 @@ class FusionRefit(Refit):
         counts = np.ones_like(residuals) if block.counts is None else block.counts[:, span]
         if self.cov_type == "HC1":
             return weighted_products(counts * residuals**2, exog) * (rows / df)[:, None, None]
-        if self.cov_type == "HC3":
+        if self.cov_type in ("HC2", "HC3"):
             leverage = weights * np.stack([np.einsum("nk,nk->n", exog @ own, exog) for own in bread])
-            return weighted_products(counts * (residuals / np.maximum(1 - leverage, 1e-6)) ** 2, exog)
+            return weighted_products(
+                counts * (residuals / np.maximum(1 - leverage, 1e-6) ** POWERS[self.cov_type]) ** 2, exog
+            )
         assert population.rows.clusters is not None
         clusters = population.rows.clusters[span]
         draws = counts[:, np.sort(np.unique(clusters, return_index=True)[1])]

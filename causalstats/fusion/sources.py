@@ -9,7 +9,8 @@ from causalstats.data.basis import independent_columns
 from causalstats.exceptions import DataError, IdentificationError, SeparationError, listed
 from causalstats.fusion.algebra import invert
 from causalstats.fusion.evidence import Estimate, Pair
-from causalstats.inference.regression import Regression, bread_root, in_units, regress
+from causalstats.inference.covariance import CLUSTERED
+from causalstats.inference.regression import Regression, in_units, regress
 
 EXPERIMENT, OBSERVATIONAL = 0, 1
 _ONLY = np.eye(2)
@@ -108,7 +109,7 @@ def estimable(design: Design, source: int, columns: np.ndarray) -> tuple[np.ndar
 
 def support(rows: float, df: float, cov_type: str) -> float:
     """The degrees of freedom of a sandwich. A row's score has fourth moments, and is worth a third of a normal draw."""
-    return np.inf if cov_type == "nonrobust" else df if cov_type == "cluster" else rows / 3
+    return np.inf if cov_type == "nonrobust" else df if cov_type in CLUSTERED else rows / 3
 
 
 def _refuse_unidentified(design: Design) -> None:
@@ -137,19 +138,12 @@ def _refuse_unidentified(design: Design) -> None:
 
 def _fit(design: Design, cov_type: str, source: int, columns: np.ndarray) -> tuple[Regression, Estimate, float]:
     try:
-        if design.likelihood.least_squares:
-            fit = model = regress(design, cov_type, columns, _ONLY[source])
-            root = bread_root(design, columns, _ONLY[source])
-            bread = root @ root.T
-        else:
-            model = regress(design, "nonrobust", columns, _ONLY[source], dispersed=True)
-            fit = regress(design, cov_type, columns, _ONLY[source], model.coefficients)
-            bread = fit.covariance if cov_type == "nonrobust" else model.covariance / model.scale
+        fit = regress(design, cov_type, columns, _ONLY[source])
     except (DataError, SeparationError) as error:
         raise type(error)(f"In the {design.samples.labels[source]} sample: {error}") from None
     rows = float(design.samples.counts[source])
-    estimate = Estimate(fit.coefficients, fit.covariance[None], bread[None], rows, support(rows, fit.df, cov_type))
-    return fit, estimate, model.scale
+    estimate = Estimate(fit.coefficients, fit.covariance[None], fit.bread[None], rows, support(rows, fit.df, cov_type))
+    return fit, estimate, fit.dispersion
 
 
 def _aliases(design: Design, recorded: np.ndarray, estimated: np.ndarray) -> np.ndarray:

@@ -31,8 +31,18 @@ def expanded(draws: np.ndarray, estimate: np.ndarray, alpha: float, units: int, 
 
     A bootstrap of ``units`` rows or clusters understates the variance by the factor df / units.
     """
-    stretch = np.sqrt(units / df) * critical_value(alpha, df) / critical_value(alpha, np.inf)
-    return holding(percentile(draws, 2 * special.ndtr(stretch * special.ndtri(alpha / 2))), estimate)
+    return holding(percentile(draws, 2 * special.ndtr(-np.sqrt(units / df) * critical_value(alpha, df))), estimate)
+
+
+def widened(
+    limits: np.ndarray, estimate: np.ndarray, alpha: float, units: int, df: float, own_df: np.ndarray
+) -> np.ndarray:
+    """``expanded`` limits, widened for each estimate on which fewer units bear, as for a mean of ``own_df + 1``.
+
+    The draws of so few have no tails in which to move a quantile, so the limits are scaled instead.
+    """
+    wanted = np.sqrt(1 + 1 / own_df) * critical_value(alpha, own_df) / (np.sqrt(units / df) * critical_value(alpha, df))
+    return limits + (limits - estimate[:, None]) * np.fmax(wanted - 1, 0.0)[:, None]
 
 
 def holding(limits: np.ndarray, points: np.ndarray) -> np.ndarray:

@@ -120,7 +120,8 @@ class Likelihood:
 
     def pearson(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Each row's squared residual over its variance, (rows,), whose mean is the dispersion."""
-        variances = np.einsum("naa->na", self.curvature(eta, y))
+        # In an exponential family, the curvature at the mean is the expected one, whatever the link.
+        variances = np.einsum("naa->na", self.curvature(eta, y if self.categorical else self.mean(eta)))
         return np.sum(self.residual(eta, y) ** 2 / np.maximum(variances, 1e-12), axis=1)
 
     # What follows from those.

@@ -1,13 +1,14 @@
 """Maximum likelihood on arrays, by the Newton solver on autograd's Hessian-vector products."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
 from typing import Any, Literal
 
 import autograd.numpy as anp
 import numpy as np
 from autograd.extend import defvjp, primitive
-from scipy.linalg import lapack
+from scipy import linalg
 
 from causalstats.likelihoods.base import Likelihood
 from causalstats.solvers.locks import LOCK
@@ -65,7 +66,7 @@ def maximise(
 
     Parameters
     ----------
-    exog : (rows, k), with independent columns that are best standardised
+    exog : (rows, k), best standardised. A column that the others span stays at its start.
     weights, offset : (rows,)
     start : (outputs, k) coefficients to start from
     groups : (rows,) codes from 0. Each group has a level of its own, which is never built as a column.
@@ -212,6 +213,9 @@ class _Problem:
             centres = (roots @ explained).reshape(count * outputs, len(gram))
             gram = gram - (flat := explained.reshape(centres.shape)).T @ flat
         root, others = _inverse_factor(gram, sizes), np.zeros(0)
+        if np.max(root.diagonal() ** 2 * np.maximum(sizes, 1e-300), initial=0) > 1e12 and not self.free.all():
+            root[:], free = 0.0, np.ix_(self.free, self.free)
+            root[free] = _inverse_factor(gram[free], sizes[self.free])
         if len(nuisance):
             hessian = self.likelihood.at(nuisance).nuisance_derivatives(eta, self.endog, self.weights)[2]
             others = np.maximum(np.abs(hessian.diagonal()) / self.unit, _FLAT) ** -0.5
@@ -230,6 +234,20 @@ class _Problem:
 
         return forth, back
 
+    @cached_property
+    def free(self) -> np.ndarray:
+        """The coefficients of the columns that the levels and the other columns do not span in the rows that count."""
+        exog, weights = self.exog, self.weights
+        lengths = np.sqrt(weights @ exog**2)
+        if self.groups is not None:
+            totals, sums = level_moments(exog, weights[:, None, None], self.groups, len(self.infinite))
+            exog = exog - (sums / np.maximum(totals, 1e-300))[self.groups, 0]
+        factor, order = linalg.qr(
+            exog * np.sqrt(weights)[:, None] / np.maximum(lengths, 1e-300), mode="r", pivoting=True
+        )
+        free = np.isin(np.arange(len(order)), order[np.flatnonzero(np.abs(factor.diagonal()) > 1e-12)])
+        return np.tile(free, self.likelihood.outputs)
+
     def largest_change(self, x: np.ndarray, move: np.ndarray) -> float:
         """Of any linear predictor that counts, relative to its size if that is above 1."""
         change = np.abs(self.linear(move)) / np.maximum(np.abs(self.eta(x)), 1.0)
@@ -242,10 +260,10 @@ def _inverse_factor(gram: np.ndarray, sizes: np.ndarray | None = None) -> np.nda
         return gram
     scale = np.maximum(gram.diagonal() if sizes is None else sizes, 1e-300) ** -0.5
     for ridge in (1e-15, 1e-12, 1e-6, 1.0):
-        factor, failed = lapack.dpotrf(gram * scale * scale[:, None] + ridge * np.eye(len(gram)))
+        factor, failed = linalg.lapack.dpotrf(gram * scale * scale[:, None] + ridge * np.eye(len(gram)))
         if not failed:
             break
-    return scale[:, None] * lapack.dtrtri(factor)[0]
+    return scale[:, None] * linalg.lapack.dtrtri(factor)[0]
 
 
 # The chain that autograd differentiates. A likelihood's own derivatives, closed forms or not, are its last two links.

@@ -4,9 +4,9 @@ import numpy as np
 
 from causalstats.data import Rows
 from causalstats.inference.hypothesis import TestResult
-from causalstats.inference.scores import group_sums
 from causalstats.likelihoods import Likelihood
 from causalstats.networks.preparation import NARROW, Environments
+from causalstats.solvers.sums import group_sums
 
 _MOST_INSTRUMENTS = 12
 _UNITS_PER_MOMENT = 5

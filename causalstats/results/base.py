@@ -1,16 +1,21 @@
 """The results of an estimator with coefficients."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
-from causalstats.exceptions import DataError, probability, whole_number
+from causalstats.data.limits import enforce
+from causalstats.exceptions import DataError, OptionError, choose, clear_failures, listed, probability, whole_number
+from causalstats.inference import diagnostics
+from causalstats.inference.freedom import Freedom
 from causalstats.inference.hypothesis import critical_value, two_sided_pvalue
 from causalstats.inference.resampling import Refit, resample
+from causalstats.likelihoods import Likelihood, as_likelihood
 from causalstats.results import plots
 from causalstats.results.bootstrap import BootstrapResults
 from causalstats.results.contrasts import contrast_covariance, read_hypothesis, t_results, wald_results
@@ -18,7 +23,8 @@ from causalstats.results.labels import label_matrix, label_rows, label_vector
 from causalstats.results.record import Record
 from causalstats.results.summary import Summary, Table, interval_headers, pvalue_cell
 
-_MOST_REPLICATES = 1_000_000
+_MOST_REPLICATES, _MOST_DRAWS = 1_000_000, 100_000_000
+_ALTERNATIVES = ("two-sided", "larger", "smaller")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -30,10 +36,12 @@ class Results(Record):
 
     Attributes
     ----------
-    cov_type : "nonrobust", "HC1", "HC3" or "cluster"
-    df : the degrees of freedom of t statistics, infinite where they are normal
+    cov_type : "nonrobust", "HC1", "HC2", "HC3", "CR2" or "cluster"
+    df : the degrees of freedom of t statistics, infinite where they are normal. With HC2 and CR2 it is the most that
+        a contrast can have; see ``df_params``.
     df_resid : rows less estimated coefficients
     guarantee : what the intervals promise, in words
+    nuisance : the estimates of the family's other parameters, by name
 
     Examples
     --------
@@ -52,7 +60,12 @@ class Results(Record):
     df: float
     df_resid: float
     guarantee: str
+    nuisance: dict[str, float] = field(default_factory=dict)
     refit: Refit | None = None
+    # If these are None, they are found from the data when first needed.
+    freedom: Freedom | None = None
+    aliases: np.ndarray | None = None
+    cautions: tuple[str, ...] | None = None
 
     _bootstrap_type: ClassVar[type[BootstrapResults]] = BootstrapResults
 
@@ -77,6 +90,25 @@ class Results(Record):
         return label_vector(self.layout, self._pvalue(self._identity, np.zeros(len(self.coefficients))))
 
     @property
+    def df_params(self) -> Any:
+        """The degrees of freedom of each coefficient's t statistic."""
+        return label_vector(self.layout, np.where(np.isnan(self._errors), np.nan, self._df(self._identity)))
+
+    @property
+    def fittedvalues(self) -> Any:
+        """The mean response of the rows used in the fit, on their index."""
+        return self._response(self.predict(), self._data().design.index if self.layout.labelled else None)
+
+    @property
+    def resid(self) -> Any:
+        """The outcome less ``fittedvalues``. For a multinomial outcome, each class's indicator less its probability."""
+        design, fitted = self._data().design, self.fittedvalues
+        outcome = design.rows.endog
+        if design.rows.offset is None and design.offset is not None:
+            outcome = outcome + design.offset
+        return (outcome[:, None] == np.arange(fitted.shape[1]) if fitted.ndim == 2 else outcome) - fitted
+
+    @property
     def use_t(self) -> bool:
         return bool(np.isfinite(self.df))
 
@@ -87,18 +119,28 @@ class Results(Record):
 
     def cov_params(self) -> Any:
         """The covariance of the coefficients."""
-        return label_matrix(self.layout, self.covariance)
+        hidden = np.isnan(self._errors)
+        return label_matrix(self.layout, np.where(hidden[:, None] | hidden, np.nan, self.covariance))
 
     def conf_int(self, alpha: float = 0.05) -> Any:
         """Confidence limits, (coefficients, 2)."""
         return label_rows(self.layout, self._interval(self._identity, probability("alpha", alpha)))
 
-    def t_test(self, r_matrix: Any) -> Any:
-        """Test each row of ``R b = q``, given as text such as ``"a = b, c = 1"``, as R, or as (R, q)."""
+    def t_test(self, r_matrix: Any, alternative: str = "two-sided") -> Any:
+        """Test each row of ``R b = q``, given as text such as ``"a = b, c = 1"``, as R, or as (R, q).
+
+        ``alternative`` is "two-sided", or "larger" or "smaller" for a one-sided p-value. The result's ``conf_int`` is
+        two-sided in every case.
+        """
         contrasts, values = read_hypothesis(r_matrix, self.layout.coefficient_names)
         effect, error = contrasts @ self.coefficients, self._contrast_errors(contrasts)
-        statistic, pvalue = _ratio(effect - values, error), self._pvalue(contrasts, values)
-        return t_results(effect, error, statistic, self.df, pvalue, lambda alpha: self._interval(contrasts, alpha))
+        if choose("alternative", alternative, _ALTERNATIVES) == "two-sided":
+            pvalue = self._pvalue(contrasts, values)
+        else:
+            pvalue = self._one_sided(contrasts, values, alternative == "larger")
+        df = self.df if self._freedom is None or not self.use_t else np.squeeze(self._df(contrasts))[()]
+        interval = partial(self._contrast_limits, contrasts)
+        return t_results(effect, error, _ratio(effect - values, error), df, pvalue, interval)
 
     def wald_test(self, r_matrix: Any, use_f: bool | None = None, scalar: bool = True) -> Any:
         """Test the rows of ``R b = q`` together: by F where t statistics are used, and otherwise by chi-squared."""
@@ -112,20 +154,27 @@ class Results(Record):
         """``wald_test`` with an F statistic."""
         return self.wald_test(r_matrix, use_f=True)
 
-    def predict(self, exog: Any = None, context: Mapping[str, Any] | None = None) -> Any:
+    def predict(
+        self, exog: Any = None, context: Mapping[str, Any] | None = None, *, offset: Any = None, exposure: Any = None
+    ) -> Any:
         """The mean response for new rows, or for the rows used in the fit.
 
-        Frames are read by column name, in the training encoding. A row with a missing value gives NaN. ``context``
-        supplies the formula's own functions to a result that was loaded from a file.
+        Frames are read by column name, in the training encoding. A row gives NaN if it has a missing value, or lies
+        where the data say nothing, as in an empty cell of an interaction.
+
+        Parameters
+        ----------
+        context : for a result that was loaded from a file, the formula's own functions by name, and as "family" a
+            likelihood of your own
+        offset, exposure : a number, a vector or a column's name; by default the column that the model read
         """
-        matrix, index = self.layout.encode(exog, context) if exog is not None else (self._data().design.rows.exog, None)
-        eta = matrix @ self.coefficients.reshape(self.layout.outputs, -1).T
-        return self._response(self.layout.likelihood.mean(eta), index)
+        eta, index = self._linear_predictor(exog, context, offset, exposure)
+        return self._response(self._likelihood(context).mean(eta), index)
 
     def bootstrap(
         self, reps: int = 1000, seed: int = 0, n_jobs: int = 1, kind: str | None = None, progress: bool = True
     ) -> BootstrapResults:
-        """Repeat the whole fit, selection and tuning included, on resampled data.
+        """Repeat the fit, selection and tuning included, on resampled data. The summary names any shortcut.
 
         Parameters
         ----------
@@ -138,8 +187,10 @@ class Results(Record):
         """
         reps, seed = whole_number("reps", reps, 2, _MOST_REPLICATES), whole_number("seed", seed, 0)
         kind = ("cluster" if self.samples.clustered else "pairs") if kind is None else kind
-        replicates, failures = resample(self._data(), kind, reps, seed, n_jobs, progress)
-        return self._bootstrap_type.of(self, replicates, failures, kind, seed)
+        enforce(reps * len(self.coefficients), _MOST_DRAWS, "reps times the coefficients", "Use fewer reps.")
+        with clear_failures():
+            replicates, failures = resample(self._data(), kind, reps, seed, n_jobs, progress)
+            return self._bootstrap_type.of(self, replicates, failures, kind, seed)
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
         """One row for each coefficient: term, estimate, std_error, statistic, p_value, conf_low and conf_high."""
@@ -163,6 +214,9 @@ class Results(Record):
         headers = ["", "coef", "std err", letter, f"P>|{letter}|", *interval_headers(alpha)]
         if not self._tests_by_ratio:
             rows, headers = [row[:3] + row[4:] for row in rows], [*headers[:3], "p-value", *headers[5:]]
+        if self._freedom is not None and self.use_t:
+            cells = ["nan" if np.isnan(df) else f"{df:.1f}" for df in np.ravel(self.df_params, order="F")]
+            rows, headers = [[*row, cell] for row, cell in zip(rows, cells, strict=True)], [*headers, "df"]
         tables = [Table.of_facts(self._facts(), f"{self.estimator} Results"), Table(rows, headers)]
         return Summary([*tables, *self._tables(alpha)], [*self.notes, self.guarantee, *self._data_notes()])
 
@@ -179,20 +233,47 @@ class Results(Record):
 
     def _interval(self, contrasts: np.ndarray, alpha: float) -> np.ndarray:
         """Limits (m, 2) for the contrasts (m, coefficients)."""
-        margin = critical_value(alpha, self.df) * self._contrast_errors(contrasts)
+        margin = critical_value(alpha, self._df(contrasts)) * self._contrast_errors(contrasts)
         return (contrasts @ self.coefficients)[:, None] + margin[:, None] * [-1, 1]
 
     def _pvalue(self, contrasts: np.ndarray, values: np.ndarray) -> np.ndarray:
         """The alpha at which each contrast's interval just reaches its value."""
         statistic = _ratio(contrasts @ self.coefficients - values, self._contrast_errors(contrasts))
-        return two_sided_pvalue(statistic, self.df)
+        return two_sided_pvalue(statistic, self._df(contrasts))
+
+    def _one_sided(self, contrasts: np.ndarray, values: np.ndarray, larger: bool) -> np.ndarray:
+        """P-values against contrasts that are larger, or smaller, than their values. By default the tails are equal."""
+        half = self._pvalue(contrasts, values) / 2
+        return np.where((contrasts @ self.coefficients > values) == larger, half, 1 - half)
 
     def _joint(self, contrasts: np.ndarray, values: np.ndarray, use_f: bool) -> Any:
-        covariance = contrast_covariance(contrasts, self.covariance)
-        return wald_results(contrasts @ self.coefficients - values, covariance, self.df, use_f)
+        difference, covariance = contrasts @ self.coefficients - values, self._contrast_covariance(contrasts)
+        if self._freedom is None or not self.use_t or np.isnan(covariance).any():
+            return wald_results(difference, covariance, self.df, use_f)
+        return wald_results(difference, covariance, self._freedom.joint(contrasts), use_f, hotelling=True)
+
+    def _linear_predictor(
+        self, exog: Any, context: Mapping[str, Any] | None, offset: Any, exposure: Any
+    ) -> tuple[np.ndarray, pd.Index | None]:
+        """(rows, outputs) for ``predict``, and the index of new rows that have one."""
+        if exog is not None:
+            (matrix, index), shift = self.layout.encode(exog, context), self.layout.offset_of(exog, offset, exposure)
+        elif offset is None and exposure is None:
+            design = self._data().design
+            matrix, index, shift = design.rows.exog, None, design.offset
+        else:
+            raise OptionError("offset= and exposure= belong to new rows; pass those too.")
+        eta = matrix @ self.coefficients.reshape(self.layout.outputs, -1)[:, : matrix.shape[1]].T
+        if exog is not None and self._aliases.size:
+            eta[~diagnostics.determined(matrix, self._aliases)] = np.nan
+        return eta if shift is None else eta + shift[:, None], index
 
     def _facts(self) -> list[tuple[str, Any]]:
-        return [*super()._facts(), ("Covariance Type", self.cov_type)]
+        nuisance = [(name, f"{value:.4g}") for name, value in self.nuisance.items()]
+        return [*super()._facts(), ("Covariance Type", self.cov_type), *nuisance]
+
+    def _data_notes(self) -> list[str]:
+        return [*self._inference_notes(), *super()._data_notes()]
 
     def _tables(self, alpha: float) -> list[Table]:
         """The summary's tables after the coefficients."""
@@ -212,12 +293,101 @@ class Results(Record):
     def _identity(self) -> np.ndarray:
         return np.eye(len(self.coefficients))
 
-    @property
+    @cached_property
     def _errors(self) -> np.ndarray:
-        return np.sqrt(np.maximum(self.covariance.diagonal(), 0.0))
+        errors = np.sqrt(np.maximum(self.covariance.diagonal(), 0.0))
+        return errors if self._freedom is None else np.where(self._freedom.sees(self._identity), errors, np.nan)
+
+    def _df(self, contrasts: np.ndarray) -> np.ndarray | float:
+        """Each contrast's degrees of freedom."""
+        if self._freedom is None:
+            return self.df
+        return self._own_df if np.array_equal(contrasts, self._identity) else self._freedom(contrasts)
+
+    @cached_property
+    def _own_df(self) -> np.ndarray:
+        assert self._freedom is not None
+        return self._freedom(self._identity)
+
+    def _contrast_covariance(self, contrasts: np.ndarray) -> np.ndarray:
+        """R V R', with NaN for each contrast that the data do not determine, or whose error they do not show."""
+        known = np.ones(len(contrasts), dtype=bool) if self._freedom is None else self._freedom.sees(contrasts)
+        if self._aliases.size:
+            # One coefficient means what the table says of it. A combination must not depend on which was dropped.
+            outputs, width = self.layout.outputs, self._aliases.shape[1]
+            blocks = contrasts.reshape(len(contrasts) * outputs, -1)[:, :width]
+            estimable = diagnostics.determined(blocks, self._aliases).reshape(-1, outputs).all(axis=1)
+            known &= estimable | (np.count_nonzero(contrasts, axis=1) == 1)
+            dropped = np.pad((self._aliases == 1).any(axis=0), (0, len(self.coefficients) // outputs - width))
+            dropped = np.tile(dropped, outputs) & np.isnan(self.covariance.diagonal())
+            contrasts = np.where(estimable[:, None] & dropped, 0.0, contrasts)
+        return np.where(known[:, None] & known, contrast_covariance(contrasts, self.covariance), np.nan)
 
     def _contrast_errors(self, contrasts: np.ndarray) -> np.ndarray:
-        return np.sqrt(np.maximum(contrast_covariance(contrasts, self.covariance).diagonal(), 0.0))
+        return np.sqrt(np.maximum(self._contrast_covariance(contrasts).diagonal(), 0.0))
+
+    def _contrast_limits(self, contrasts: np.ndarray, alpha: float = 0.05) -> np.ndarray:
+        return self._interval(contrasts, probability("alpha", alpha))
+
+    def _likelihood(self, context: Mapping[str, Any] | None) -> Likelihood:
+        likelihood = self.layout.likelihood
+        if isinstance(given := (context or {}).get("family"), Likelihood):
+            if given.name != likelihood.name:
+                raise OptionError(f"The fit has the family {likelihood.name!r}, not {given.name!r}.")
+            likelihood = as_likelihood(given).for_classes(self.layout.classes)
+        return likelihood.at(np.array(list(self.nuisance.values()))) if self.nuisance else likelihood
+
+    @property
+    def _columns(self) -> np.ndarray:
+        """The positions, among the design's kept columns, of those that the fit uses."""
+        used = (self.coefficients != 0) | ~np.isnan(self.covariance.diagonal())
+        return np.flatnonzero(used.reshape(self.layout.outputs, -1).any(axis=0)[self._data().design.basis.kept])
+
+    @cached_property
+    def _freedom(self) -> Freedom | None:
+        if self.freedom is not None or self.refit is None or self.cov_type in ("nonrobust", "cluster"):
+            return self.freedom
+        return None if np.isnan(self.covariance).all() else self._pooled_freedom(self.cov_type)
+
+    def _pooled_freedom(self, cov_type: str) -> Freedom | None:
+        found = diagnostics.pooled_freedom(self._data().design, self._columns, cov_type)
+        outputs, size = self.layout.outputs, len(self.coefficients)
+        # Absorbed levels may have coefficients after the columns'.
+        return found and found.of(np.kron(np.eye(outputs), np.eye(size // outputs, len(found.directions) // outputs)))
+
+    @cached_property
+    def _aliases(self) -> np.ndarray:
+        if self.aliases is not None:
+            return self.aliases
+        return np.zeros((0, len(self.layout.names))) if self.refit is None else diagnostics.aliases(self.refit.design)
+
+    @cached_property
+    def _cautions(self) -> tuple[str, ...]:
+        if self.cautions is not None or self.refit is None:
+            return self.cautions or ()
+        try:
+            return tuple(diagnostics.deciding_rows(self.refit.design, self._columns))
+        except OSError:
+            return (
+                "The files of the Dask DataFrame can no longer be read, so its rows were not checked for outliers.",
+            )
+
+    def _inference_notes(self) -> list[str]:
+        notes, unit = list(self._cautions), "cluster" if self.cov_type == "CR2" else "row"
+        if self._freedom is not None and not (seen := self._freedom.sees(self._identity)).all():
+            names = listed(np.array(self.layout.coefficient_names, dtype=object)[~seen])
+            notes.append(
+                f"There is no standard error for {names}: a single {unit} determines each, wholly or in part (a "
+                f"leverage of 1), so the residuals cannot show its noise. It takes two or more {unit}s at each level."
+            )
+        if self._freedom is not None and self.use_t:
+            notes.append(f"Each coefficient has Bell and McCaffrey's df, which count the {unit}s that bear on it.")
+        if self._aliases.size:
+            notes.append(
+                "A prediction or a contrast that depends on which collinear column was omitted, as for a combination "
+                "of levels that has no rows, is NaN."
+            )
+        return notes
 
     def _data(self) -> Refit:
         if self.refit is None:

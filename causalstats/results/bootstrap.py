@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from causalstats.exceptions import OptionError, choose, probability
+from causalstats.exceptions import OptionError, choose, listed, probability
 from causalstats.inference import intervals
 from causalstats.inference.resampling import Statistics, jackknife
 from causalstats.results import plots, report
@@ -36,6 +36,10 @@ class BootstrapResults(Record):
     results : the fit that was repeated
     kind, seed : how the data were resampled
     failures : the number of replicates that failed, by the kind of error
+    units : the number of independent rows or clusters
+    shortcuts : the ways in which a replicate did less than the fit
+    df : (coefficients,) how many units bear on each, as Bell and McCaffrey count them. It is NaN where one unit
+        determines a coefficient, whose noise no resampling can then show.
 
     Examples
     --------
@@ -54,15 +58,20 @@ class BootstrapResults(Record):
     kind: str
     seed: int
     units: int
+    shortcuts: tuple[str, ...] = ()
+    df: np.ndarray | None = None
 
     @classmethod
     def of(cls, results: Any, replicates: Statistics, failures: dict[str, int], kind: str, seed: int) -> Self:
         clusters = results.refit.design.rows.clusters
         units = results.nobs if clusters is None or kind == "pairs" else len(pd.unique(clusters))
         shared = {name: getattr(results, name) for name in ("estimator", "layout", "samples")}
-        return cls(
-            **shared, results=results, replicates=replicates, failures=failures, kind=kind, seed=seed, units=units
-        )
+        cov_type = "CR2" if results.samples.clustered and kind != "pairs" else "HC2"
+        freedom = results._freedom if results.cov_type == cov_type else None
+        freedom = freedom or results._pooled_freedom(cov_type)
+        df = None if freedom is None else freedom(results._identity)
+        drawn = {"replicates": replicates, "failures": failures, "kind": kind, "seed": seed, "units": units}
+        return cls(**shared, **drawn, results=results, shortcuts=results.refit.shortcuts, df=df)
 
     @property
     def reps(self) -> int:
@@ -87,7 +96,7 @@ class BootstrapResults(Record):
     @property
     def bse(self) -> Any:
         """The standard deviation of each coefficient's draws."""
-        return label_vector(self.layout, intervals.spread(self.replicates["params"]))
+        return label_vector(self.layout, self._errors)
 
     @property
     def selection_frequency(self) -> Any:
@@ -96,7 +105,8 @@ class BootstrapResults(Record):
 
     def cov_params(self) -> Any:
         """The covariance of the draws."""
-        return label_matrix(self.layout, pd.DataFrame(self.replicates["params"]).cov().to_numpy())
+        covariance, blind = pd.DataFrame(self.replicates["params"]).cov().to_numpy(), np.isnan(self._df(None))
+        return label_matrix(self.layout, np.where(blind[:, None] | blind, np.nan, covariance))
 
     def conf_int(
         self,
@@ -140,7 +150,7 @@ class BootstrapResults(Record):
             {
                 "term": self.layout.coefficient_names,
                 "estimate": self.results.coefficients,
-                "std_error": intervals.spread(self.replicates["params"]),
+                "std_error": self._errors,
                 "conf_low": limits[:, 0],
                 "conf_high": limits[:, 1],
                 "selected": self._selected,
@@ -188,12 +198,14 @@ class BootstrapResults(Record):
         by_cluster = self.units < self.nobs
         df = self.units - len(self.samples) if by_cluster else self.results.df_resid
         df = max(df, self.units / 2)
-        return intervals.expanded(transform(self.replicates["params"]), estimate, alpha, self.units, df)
+        limits = intervals.expanded(transform(self.replicates["params"]), estimate, alpha, self.units, df)
+        return intervals.widened(limits, estimate, alpha, self.units, df, self._df(transform))
 
     def _default_note(self) -> str:
         return (
-            "The default interval is the percentile interval, stretched for the number of independent units as a t "
-            "interval is. It needs no assumption on the noise, and covers what the estimator converges to."
+            "The default interval is the percentile interval, stretched as a t interval is for the independent units "
+            "that bear on each coefficient. It needs no assumption on the noise, and covers what the estimator "
+            "converges to."
         )
 
     # Helpers.
@@ -215,12 +227,27 @@ class BootstrapResults(Record):
         else:
             raise OptionError("A function of the coefficients has no standard error to studentise; use method='bca'.")
         if function is not None:
-            return limits
+            return np.where(np.isnan(self._df(function))[:, None], np.nan, limits)
         # Draws that are all 0 say that a column is never kept, not that its effect is exactly 0.
         near, never = self.results._near_misses(alpha), (self._selected == 0) & (estimate == 0)
         near = near if method == "default" else np.where((estimate == 0)[:, None], near, np.nan)
         limits = np.where(never[:, None], np.nan, limits)
-        return np.column_stack([np.fmin(limits[:, 0], near[:, 0]), np.fmax(limits[:, 1], near[:, 1])])
+        limits = np.column_stack([np.fmin(limits[:, 0], near[:, 0]), np.fmax(limits[:, 1], near[:, 1])])
+        return np.where(np.isnan(self._df(None))[:, None], np.nan, limits)
+
+    def _df(self, transform: Transform | None) -> np.ndarray:
+        """For each coefficient or, for a function, the least among the coefficients that move it."""
+        estimate = self.results.coefficients
+        df = np.full(len(estimate), np.inf) if self.df is None else self.df
+        if transform is None:
+            return df
+        steps = np.diag(np.nan_to_num(intervals.spread(self.replicates["params"])) / 100 + 1e-9 * np.abs(estimate))
+        values = transform(estimate + np.vstack([0 * estimate, steps]))
+        return np.where(np.abs(values[1:] - values[0]) > 0, df[:, None], np.inf).min(axis=0)
+
+    @property
+    def _errors(self) -> np.ndarray:
+        return np.where(np.isnan(self._df(None)), np.nan, intervals.spread(self.replicates["params"]))
 
     def _transform(self, function: Callable[[Any], Any]) -> Transform:
         def transform(draws: np.ndarray) -> np.ndarray:
@@ -238,7 +265,18 @@ class BootstrapResults(Record):
 
     def _notes(self, method: str) -> list[str]:
         drawn = _KINDS[self.kind].format(sample=self.samples.kind)
-        notes = [f"In each replicate {drawn}, and the whole fit is repeated, with its selection and tuning."]
+        repeated = (
+            "the fit is repeated with shortcuts"
+            if self.shortcuts
+            else "the whole fit is repeated, with its selection and tuning"
+        )
+        notes = [" ".join([f"In each replicate {drawn}, and {repeated}.", *self.shortcuts])]
+        if (blind := np.isnan(self._df(None))).any():
+            notes.append(
+                f"There is no interval for {listed(np.array(self.layout.coefficient_names, dtype=object)[blind])}: a "
+                f"single {'cluster' if self.units < self.nobs else 'row'} determines each, wholly or in part, and "
+                "resampling cannot show its noise."
+            )
         if method == "default":
             notes.append(self._default_note())
         else:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from causalstats.exceptions import OptionError, listed, probability
+from causalstats.exceptions import OptionError, listed
 
 
 def read_hypothesis(hypothesis: Any, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
@@ -39,24 +39,30 @@ def t_results(
     effect: np.ndarray,
     error: np.ndarray,
     statistic: np.ndarray,
-    df: float,
+    df: Any,
     pvalue: np.ndarray,
-    interval: Callable[[float], np.ndarray],
+    interval: Callable[..., np.ndarray],
 ) -> Any:
     """statsmodels' ContrastResults, with the estimator's own p-values and intervals."""
     from statsmodels.stats.contrast import ContrastResults
 
-    if np.isfinite(df):
+    if not np.isinf(df).any():
         results = ContrastResults(effect=effect, t=statistic, sd=error, df_denom=df)
     else:
         results = ContrastResults(effect=effect, statistic=statistic, sd=error, distribution="norm")
     results.pvalue = np.squeeze(pvalue)
-    results.conf_int = lambda alpha=0.05: interval(probability("alpha", alpha))
+    results.conf_int = interval
     return results
 
 
-def wald_results(difference: np.ndarray, covariance: np.ndarray, df: float, use_f: bool) -> Any:
-    """The joint test that a vector with this covariance has mean 0, as statsmodels' ContrastResults."""
+def wald_results(
+    difference: np.ndarray, covariance: np.ndarray, df: float, use_f: bool, hotelling: bool = False
+) -> Any:
+    """The joint test that a vector with this covariance has mean 0, as statsmodels' ContrastResults.
+
+    With ``hotelling``, the whole covariance is estimated on ``df`` degrees of freedom, and not just its scale. The
+    test is then NaN if those are too few for its rank.
+    """
     from statsmodels.stats.contrast import ContrastResults
 
     statistic, rank = np.nan, len(difference)
@@ -66,6 +72,9 @@ def wald_results(difference: np.ndarray, covariance: np.ndarray, df: float, use_
         usable = values > 1e-14 * max(values[-1], 1.0)
         rank = max(int(usable.sum()), 1)
         statistic = float(np.sum((vectors[:, usable].T @ (difference / errors)) ** 2 / values[usable]))
+    if use_f and hotelling:
+        left = df - rank + 1
+        statistic, df = (statistic * left / df, left) if left > 0 else (np.nan, np.nan)
     if use_f:
         return ContrastResults(F=statistic / rank, df_num=rank, df_denom=min(df, 1e15))
     return ContrastResults(statistic=statistic, df_denom=rank, distribution="chi2", dist_args=(rank,))

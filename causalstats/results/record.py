@@ -69,8 +69,8 @@ class Record:
 
     def _weights_note(self) -> str:
         return (
-            "Rows are weighted. The nonrobust covariance reads weights as inverse variances; for sampling weights use "
-            "cov_type='HC1'."
+            "Rows are weighted; the scale of the weights does not matter. Robust covariances suit sampling weights; "
+            "cov_type='nonrobust' reads weights as inverse variances. For counts of rows use freq_weights."
         )
 
     def _response(self, mean: np.ndarray, index: pd.Index | None) -> Any:

@@ -1,13 +1,15 @@
 """How the parts that all results share are saved, and a bootstrap."""
 
+import math
 from typing import Any
 
 from causalstats.data.saved import MODEL, SAMPLES
+from causalstats.inference.freedom import Freedom
 from causalstats.inference.hypothesis import TestResult
 from causalstats.results.base import Results
 from causalstats.results.bootstrap import BootstrapResults
 from causalstats.storage import RESULT, Kind
-from causalstats.storage.schema import COUNT, TEXT, Field, List, Named, Numbers, OneOf, Section, Sizes, require
+from causalstats.storage.schema import COUNT, TEXT, Field, List, Maybe, Named, Numbers, OneOf, Section, Sizes, require
 
 VECTOR, MATRIX = Numbers("coefficients"), Numbers("coefficients", "coefficients")
 DRAWS = Numbers("replicates", "coefficients")
@@ -29,6 +31,11 @@ def _check_bootstrap(boot: BootstrapResults, sizes: Sizes) -> None:
     require(0 < boot.units <= boot.nobs, "the units must be among the rows")
 
 
+def _check_freedom(freedom: Freedom, sizes: Sizes) -> None:
+    terms = math.comb(sizes["whitened"] + 3, 4)
+    require(freedom.quartic is None or len(freedom.quartic) == terms, f"the polynomial has {terms} terms")
+
+
 # fmt: off
 TEST = Section("test", TestResult, [
     Field("statistic", Numbers(), "The statistic"),
@@ -44,6 +51,16 @@ EVERY_FIT = Section("every fit", dict, [
     Field("notes", List(TEXT), "The summary's notes"),
 ])
 
+FREEDOM = Section("freedom", Freedom, check=_check_freedom, fields=[
+    Field("directions", Numbers("coefficients", "whitened", finite=True), "A root of the inverse Hessian"),
+    Field("blind", Numbers("blind", "whitened", finite=True), "The directions in which the residuals show no error"),
+    Field("most", Numbers(least=1), "The most degrees of freedom that a contrast has"),
+    Field("coordinates", Numbers("coefficients", "whitened", finite=True), "Each in standardised coefficients' errors"),
+    Field("slight", Numbers("whitened", least=0, finite=True), "Those coefficients' inverse df from slight leverages"),
+    Field("quartic", Maybe(Numbers("monomials", finite=True)), "The other leverages' inverse df, as a polynomial"),
+    Field("each", Maybe(Numbers("coefficients", least=1)), "Each coefficient's df, if the polynomial is too long"),
+])
+
 ESTIMATES = [
     Field("params", VECTOR, "The estimates, class by class", attribute="coefficients", was="coefficients"),
     Field("cov_params", MATRIX, "Their covariance", attribute="covariance", was="covariance"),
@@ -51,6 +68,13 @@ ESTIMATES = [
     Field("df", Numbers(least=0), "The degrees of freedom of t statistics; infinite for normal ones"),
     Field("df_resid", Numbers(), "Rows less estimated coefficients"),
     Field("guarantee", TEXT, "What the intervals promise"),
+    Field("nuisance", Named(Numbers()), "The family's other parameters", default={}),
+    Field("freedom", Maybe(FREEDOM), "Each contrast's degrees of freedom, if they differ", default=None,
+          attribute=lambda fit: fit._freedom and fit._freedom.without_units()),
+    Field("aliases", Maybe(Numbers("aliases", "columns", finite=True)), "Sums of columns that were 0 in all rows",
+          attribute=lambda fit: fit._aliases if fit._aliases.size else None, default=None),
+    Field("cautions", List(TEXT), "Notes on rows that decide an estimate", attribute=lambda fit: fit._cautions,
+          default=()),
 ]
 REGRESSION = Kind("regression", Results, ESTIMATES, base=EVERY_FIT, was=["Results"])
 
@@ -67,5 +91,7 @@ BOOTSTRAP = Kind("bootstrap", BootstrapResults, was=["BootstrapResults"], build=
     Field("resampling", OneOf("pairs", "cluster", "wild"), "How the data were drawn", attribute="kind", was="kind"),
     Field("seed", COUNT, "The seed"),
     Field("units", COUNT, "The number of independent rows or clusters"),
+    Field("shortcuts", List(TEXT), "How a replicate did less than the fit", default=()),
+    Field("df", Maybe(Numbers("coefficients", least=1)), "The units' degrees of freedom for each", default=None),
 ])
 # fmt: on

@@ -62,9 +62,15 @@ def level_moments(
     return sums_by(codes, curvature, groups), np.stack(pairs, axis=1).reshape(groups, outputs, outputs * exog.shape[1])
 
 
+def spectrum(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """``numpy.linalg.eigh``, without its cost for each matrix when they are 1 by 1."""
+    if matrices.shape[-1] == 1:
+        return matrices[..., 0], np.ones_like(matrices)
+    return np.linalg.eigh(matrices)
+
+
 def inverse_roots(matrices: np.ndarray, floor: np.ndarray | float = 0.0) -> np.ndarray:
     """The symmetric inverse square root of each small matrix, with 0 for eigenvalues up to its ``floor``."""
-    single = matrices.shape[-1] == 1
-    values, vectors = (matrices[..., 0], np.ones_like(matrices)) if single else np.linalg.eigh(matrices)
+    values, vectors = spectrum(matrices)
     usable = values > np.maximum(np.asarray(floor)[..., None], 1e-14 * values[..., -1:])
     return vectors * (usable / np.sqrt(np.where(usable, values, 1.0)))[..., None, :] @ vectors.mT

@@ -130,7 +130,7 @@ def test_arrays_raise_on_missing_values_unless_asked_to_drop(estimator, name):
 def test_groups_given_to_fit_are_trimmed_with_the_rows(estimator):
     gappy = with_value(with_value(DATA, "x", [3], np.nan), "household", [9], np.nan)
     groups = pd.concat([gappy.household[gappy.trial], gappy.household[~gappy.trial]])
-    found = estimator.run(estimator.model(gappy), cov_type="cluster", cov_kwds={"groups": groups})
+    found = estimator.run(estimator.model(gappy), cov_kwds={"groups": groups})
     assert_same(found, estimator.fit(DATA.drop([3, 9]), clusters="household"))
 
 

@@ -10,7 +10,7 @@ from causalstats.environments.local_search import search_near
 from causalstats.environments.pooling import pool
 from causalstats.environments.screening import Screen
 from causalstats.environments.task import Task
-from causalstats.inference.regression import minimise_risk
+from causalstats.inference.regression import regress
 
 pytestmark = pytest.mark.filterwarnings("ignore::causalstats.IdentificationWarning")
 
@@ -52,7 +52,13 @@ def test_the_scoring_fits_agree_with_the_newton_solver(sites, family):
     source = Source("data", sites(200), env="site", weights="weight")
     design, columns = Inputs([source], family, formula=f"{family} ~ a + b + z_{family}").design, np.arange(4)
     fit = pool(design, columns)
-    assert_allclose(fit.coefficients[0], minimise_risk(design, columns, fit.weights[0]).ravel(), atol=1e-7)
+    assert_allclose(
+        fit.coefficients[0],
+        regress(
+            design, "nonrobust", columns, fit.weights[0], start=np.zeros((design.layout.outputs, 4))
+        ).coefficients.ravel(),
+        atol=1e-7,
+    )
 
 
 @pytest.mark.parametrize(("columns", "search"), [(10, "exhaustive"), (20, "exhaustive"), (21, "local"), (200, "local")])

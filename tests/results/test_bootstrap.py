@@ -48,7 +48,9 @@ def test_batches_agree_with_whole_fits(data, estimator, kind):
     clusters = "group" if kind == "cluster" else None
     model = estimator.from_formula("y ~ x + z", data, "site", weights="weight", clusters=clusters)
     refit = model.fit(cov_type="cluster" if clusters else "HC1").refit
-    block = resampling._draw(refit, resampling.Population.of(refit), kind, 10, np.random.default_rng(0))
+    block = resampling._draw(
+        refit, resampling.Population.of(refit.design, refit.population()), kind, 10, np.random.default_rng(0)
+    )
     batch, whole = refit.batch(block), [refit.one(block.design(number)) for number in range(10)]
     assert_allclose(batch["params"], [own["params"] for own in whole], atol=1e-7)
     assert_allclose(batch["bse"], [own["bse"] for own in whole], rtol=0.02)
@@ -59,7 +61,9 @@ def test_batches_agree_with_whole_fits(data, estimator, kind):
 def test_penalised_batches_agree_with_the_newton_solver(data, estimator, kind, penalty):
     model = estimator.from_formula("y ~ x + z", data, "site", weights="weight", clusters="group")
     refit = model.fit(penalty=penalty).refit
-    block = resampling._draw(refit, resampling.Population.of(refit), kind, 5, np.random.default_rng(0))
+    block = resampling._draw(
+        refit, resampling.Population.of(refit.design, refit.population()), kind, 5, np.random.default_rng(0)
+    )
     assert_allclose(refit.batch(block)["params"], [refit.one(block.design(at))["params"] for at in range(5)], atol=1e-5)
 
 
