@@ -173,7 +173,7 @@ class NetworkResults(Record):
         if 0 < 20 * np.nanmin(values) < np.nanmax(values):
             ax.set_yscale("log")
         ax.set(xlabel="Step", ylabel="Risk")
-        ax.legend(frameon=False)
+        plots.legend(ax)
         return ax
 
     def plot_importance(self, top: int = 20, ax: Any = None) -> Any:

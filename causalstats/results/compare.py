@@ -115,7 +115,8 @@ def _together(fits: list[ExternalFit]) -> ExternalFit:
 
 def _apart(fit: ExternalFit, like: ExternalFit, label: str) -> ExternalFit:
     """A fit as it is, with rows of its own for the levels that it compares with another reference."""
-    disputed = other_references(fit, like).keys() | (like.levels.keys() - fit.levels.keys())
+    unrecorded = {name for key in columns_of(fit) for name, level in key if level and name not in fit.levels}
+    disputed = unrecorded.union(other_references(fit, like))
     shared = dict(zip(columns_of(like), like.names or (), strict=True))
     names = [
         f"{name} in {label}" if disputed.intersection(dict(key)) else shared.get(key, name)

@@ -1,5 +1,6 @@
 """Drawing that several results share. matplotlib is imported only when something is drawn."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,6 +8,8 @@ import numpy as np
 import pandas as pd
 
 from causalstats.data import Layout
+
+_UNNAMED = re.compile(r"(_(child|container|nolegend_)\d*)?")  # What matplotlib calls an artist without a label.
 
 
 def axes(ax: Any = None, size: tuple[float, float] = (6.4, 4.0)) -> Any:
@@ -23,6 +26,15 @@ def text(label: Any) -> str:
     return str(label).replace("$", r"\$")
 
 
+def legend(ax: Any, **options: Any) -> None:
+    """Draw a legend of all that has a label. matplotlib's own leaves out the names that start with an underscore."""
+    drawn = [*ax.lines, *ax.collections, *ax.patches, *ax.containers]
+    named = [artist for artist in drawn if not _UNNAMED.fullmatch(artist.get_label() or "")]
+    entries = ax.legend(named, ["name"] * len(named), **{"frameon": False, **options}).get_texts()
+    for entry, artist in zip(entries, named, strict=True):
+        entry.set_text(artist.get_label())
+
+
 def shown(layout: Layout, terms: Any = None) -> list[str]:
     """The coefficients to draw: those asked for, or else all but the intercept, whose size would hide the others."""
     width = len(layout.names)
@@ -31,21 +43,38 @@ def shown(layout: Layout, terms: Any = None) -> list[str]:
 
 
 def estimates(tidy: Mapping[Any, pd.DataFrame], names: Sequence[str], ax: Any = None) -> Any:
-    """A forest plot of several tidy frames. An estimate without an interval is an open circle."""
+    """A forest plot of several tidy frames. An estimate without an interval is an open circle.
+
+    A coefficient that is in a much smaller unit than the others is multiplied by a power of ten, which its label gives.
+    """
     ax = axes(ax, (6.4, min(1.4 + len(names) * (0.25 + 0.1 * len(tidy)), 14)))
-    crowded = len(tidy) > 10
-    for number, (label, frame) in enumerate(tidy.items()):
-        frame = frame.set_index("term").reindex(names)
+    columns = ["estimate", "conf_low", "conf_high"]
+    values = np.array([frame.set_index("term").reindex(names)[columns] for frame in tidy.values()], dtype=float)
+    powers, crowded = _magnification(values), len(tidy) > 10
+    for number, (label, own) in enumerate(zip(tidy, values, strict=True)):
+        estimate, low, high = own.T * 10.0**powers
         height = np.arange(len(names)) + 0.7 * ((number + 0.5) / len(tidy) - 0.5)
         colour, size = ("0.65", 2) if crowded and number < len(tidy) - 1 else (f"C{0 if crowded else number}", 5)
-        bare = frame["conf_low"].isna().to_numpy()
-        ax.hlines(height, frame["conf_low"], frame["conf_high"], color=colour, linewidth=size / 3)
-        legend = text(label) if size == 5 else None
-        ax.plot(frame["estimate"].mask(bare), height, "o", color=colour, markersize=size, label=legend)
-        ax.plot(frame["estimate"].where(bare), height, "o", color=colour, markersize=size, markerfacecolor="white")
+        style = {"color": colour, "markersize": size}
+        ax.hlines(height, low, high, color=colour, linewidth=size / 3)
+        ax.plot(np.where(np.isnan(low), np.nan, estimate), height, "o", label=text(label) * (size == 5), **style)
+        ax.plot(np.where(np.isnan(low), estimate, np.nan), height, "o", markerfacecolor="white", **style)
     ax.axvline(0, color="0.6", linewidth=0.8, zorder=0)
-    ax.set_yticks(range(len(names)), [text(name) for name in names])
-    ax.set(ylim=(len(names) - 0.5, -0.5), xlabel="Estimate")
+    marks = [f" × {10**power:,}" if 0 < power < 7 else f" × 1e{power}" * bool(power) for power in powers.tolist()]
+    ax.set_yticks(range(len(names)), [text(name) + mark for name, mark in zip(names, marks, strict=True)])
+    ax.set(ylim=(len(names) - 0.5, -0.5), xlabel="Estimate, multiplied as marked" if powers.any() else "Estimate")
     if len(tidy) > 1:
-        ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+        legend(ax, loc="upper left", bbox_to_anchor=(1, 1))
     return ax
+
+
+def _magnification(values: np.ndarray) -> np.ndarray:
+    """For each term of ``values`` (frames, terms, 3), the power of ten by which it can grow and stay within the rest.
+
+    Its intervals must stay within the widest too, so an effect that is merely near 0 keeps its scale.
+    """
+    values = np.where(np.isfinite(values), values, np.nan)
+    reach, width = np.fmax.reduce(np.abs(values), axis=(0, 2)), np.fmax.reduce(values[..., 2] - values[..., 1])
+    sizes = np.where([reach > 0, width > 0], [reach, width], np.nan)
+    room = np.fmin.reduce(np.fmax.reduce(sizes, axis=1, initial=0)[:, None] / sizes)
+    return np.log10(np.nan_to_num(room, nan=1.0)).astype(int)

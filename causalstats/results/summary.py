@@ -128,12 +128,12 @@ class Summary(summary.Summary):
 
     def __init__(self, tables: Sequence[Table], notes: Sequence[str] = ()) -> None:
         super().__init__()
-        self.tables = list(tables)
+        self.tables, self.notes = list(tables), list(notes)
         numbered = [f"[{number}] {' '.join(note.splitlines())}" for number, note in enumerate(notes, 1)]
         self.extra_txt = "\n".join(["Notes:", *numbered]) if notes else None
 
     @property
-    def _notes(self) -> list[str]:
+    def _numbered(self) -> list[str]:
         return self.extra_txt.split("\n") if self.extra_txt else []
 
     def __repr__(self) -> str:
@@ -146,20 +146,20 @@ class Summary(summary.Summary):
             lines = ([*lines, ""] if lines and own.title else lines[:-1]) + own.as_text(width).split("\n")
         notes = [
             textwrap.fill(note, width, subsequent_indent="    ", break_on_hyphens=False, break_long_words=False)
-            for note in self._notes
+            for note in self._numbered
         ]
         return "\n".join([*lines, "", *notes] if notes else lines)
 
     def as_html(self) -> str:
-        notes = [f'<p class="tex2jax_ignore mathjax_ignore">{html.escape(note)}</p>' for note in self._notes]
+        notes = [f'<p class="tex2jax_ignore mathjax_ignore">{html.escape(note)}</p>' for note in self._numbered]
         return "\n".join([*(own.as_html() for own in self.tables), *notes])
 
     def as_latex(self) -> str:
-        notes = [rf"\noindent {note.translate(_LATEX)}" for note in self._notes]
+        notes = [rf"\noindent {note.translate(_LATEX)}" for note in self._numbered]
         return "\n\n".join([*(own.as_latex_tabular() for own in self.tables), *notes])
 
     def as_csv(self) -> str:
-        return "\n".join([*(own.as_csv() for own in self.tables), _csv([[note] for note in self._notes])])
+        return "\n".join([*(own.as_csv() for own in self.tables), _csv([[note] for note in self._numbered])])
 
 
 def _width(text: str) -> int:

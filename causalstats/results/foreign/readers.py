@@ -40,7 +40,7 @@ def read_fit(source: Any, label: str) -> ExternalFit:
     ``label`` names it in errors.
     """
     if isinstance(source, tuple | list) and len(source) == 2:
-        fit = _estimates(*source, label)
+        fit = _estimates(source[0], source[1], label)
         return replace(fit, names=fit.names and respelt(fit.names, {}))
     libraries = (cls.__module__.partition(".")[0] for cls in type(source).__mro__)
     reader = next((_READERS[library] for library in libraries if library in _READERS), _statsmodels)
@@ -71,9 +71,10 @@ def _own(results: Any, label: str) -> ExternalFit:
 
 
 def _statsmodels(results: Any, label: str) -> ExternalFit:
-    params, covariance, model = results.params, results.cov_params(), getattr(results, "model", None)
-    if not hasattr(model, "data"):
+    params, covariance = results.params, results.cov_params()
+    if not hasattr(getattr(results, "model", None), "data"):
         return _estimates(params, covariance, label)
+    model = results.model
     names = [str(name) for name in params.index] if hasattr(params, "index") else list(model.exog_names)
     spec = getattr(model.data, "model_spec", getattr(model.data, "design_info", None))
     effects, levels = _effects(model, names), _levels(spec)
@@ -148,7 +149,8 @@ def _link(results: Any) -> str | None:
 
 def _lifelines(fitter: Any, label: str) -> ExternalFit:
     """A parametric model has coefficients for several parameters, of which the first one's are the effects."""
-    params, covariance, others = fitter.params_, fitter.variance_matrix_, ()
+    params, covariance = fitter.params_, fitter.variance_matrix_
+    others: tuple[str, ...] = ()
     ancestors, primary = _ancestors(fitter), "beta_"
     if params.index.nlevels == 2:
         primary = params.index[0][0] if "CoxPHFitter" in ancestors else fitter._primary_parameter_name
