@@ -6,10 +6,10 @@ import numpy as np
 from scipy import special
 
 from causalstats.inference.hypothesis import TestResult
-from causalstats.networks.invariance import invariance_test
 from causalstats.networks.preparation import Environments
-from causalstats.networks.problem import Problem, pooled
-from causalstats.networks.training import Fit, weight_decay
+from causalstats.networks.problem import TrainingProblem, pooled
+from causalstats.networks.residual_tests import invariance_test
+from causalstats.networks.training import Run, weight_decay
 
 LEVEL = 0.01
 """The level at which a candidate fails the invariance test."""
@@ -36,13 +36,13 @@ class Candidate:
     violation : the price of failing the invariance test, in log risk
     decay : the weight decay that it was trained with
     transfer : the factor by which the risk rises in environments that were left out of training, where measured
-    doubt : why a searched set may pass the test only for want of power
+    caveat : why a searched set may pass the test only for want of power
     """
 
     stage: str
     penalty: float
     used: np.ndarray
-    fit: Fit
+    fit: Run
     risk: float
     gain: float
     test: TestResult
@@ -51,7 +51,7 @@ class Candidate:
     validation: float
     decay: float
     transfer: float = np.nan
-    doubt: str = ""
+    caveat: str = ""
 
     @property
     def usable(self) -> bool:
@@ -74,8 +74,8 @@ class Candidate:
 
 
 def assess(
-    problem: Problem,
-    fit: Fit,
+    problem: TrainingProblem,
+    fit: Run,
     stage: str,
     used: np.ndarray,
     penalty: float = 0.0,
@@ -87,7 +87,7 @@ def assess(
     with np.errstate(all="ignore"):
         risk = pooled(problem.risks(fit.params, measured), measured)
         outputs = [problem.outputs(fit.params, rows) for rows in tested]
-        test = invariance_test(problem.family, outputs, tested, with_inputs=not penalty)
+        test = invariance_test(problem.likelihood, outputs, tested, with_inputs=not penalty)
         validation = np.nan if problem.validation is None else problem.validation_score(fit.params)[0]
     gain = 1 - risk / max(problem.constant_risk(measured), 1e-12)
     excess = (test.statistic - special.chdtri(test.df, LEVEL)) / sum(map(len, tested)) if test.df else 0.0

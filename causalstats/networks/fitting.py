@@ -12,15 +12,16 @@ from scipy import special
 from tqdm.auto import tqdm
 
 from causalstats.data import Design, Layout, Rows
-from causalstats.exceptions import DataError, IdentificationWarning, OptionError
-from causalstats.likelihoods import LIKELIHOODS, Likelihood, as_likelihood
-from causalstats.networks import tables
-from causalstats.networks.options import Options
+from causalstats.exceptions import DataError, IdentificationWarning, OptionError, listed
+from causalstats.likelihoods import maximise
+from causalstats.networks import result_tables
+from causalstats.networks.estimators import ESTIMATORS, NetworkEstimator
+from causalstats.networks.options import TrainingOptions
 from causalstats.networks.preparation import Environments, Scaling, read_validation, split, subsample
-from causalstats.networks.problem import Problem, forward
-from causalstats.networks.results import NetworkResults, fingerprint, mean_response
+from causalstats.networks.problem import TrainingProblem, forward, with_offset
+from causalstats.networks.results import NetworkResults, fingerprint
 from causalstats.networks.tuning import Choice, tune
-from causalstats.networks.validation import as_trained
+from causalstats.networks.validation_tuning import as_trained
 from causalstats.predictors import MLP, Parameters, Predictor
 from causalstats.solvers.locks import LOCK
 
@@ -31,35 +32,38 @@ _CLEAR_VIOLATION = 0.2
 
 def fit_network(
     design: Design,
-    family: Likelihood | str,
+    family: Any,
     predictor: Predictor,
-    estimator: str,
+    estimator: NetworkEstimator | str,
     exogenous: Sequence[int] = (),
     **given: Any,
 ) -> NetworkResults:
-    """Train and tune ``predictor`` as "CoCo", "ERM", "IRM", "VREx" or "RVP".
+    """Train and tune ``predictor``.
 
-    ``exogenous`` holds positions in the design's layout, and the keywords are the fields of ``Options``.
+    ``exogenous`` holds positions in the design's layout, and the keywords are the fields of ``TrainingOptions``.
     """
-    options, layout = Options.of(estimator, given), design.layout
+    estimator = ESTIMATORS[estimator] if isinstance(estimator, str) else estimator
+    options, layout, likelihood = estimator.options(given), design.layout, design.likelihood
     if options.criterion != "risk" and not layout.classes:
         raise OptionError(f"criterion={options.criterion!r} needs a binomial or multinomial outcome; use 'risk'.")
-    family = as_likelihood(family).for_classes(layout.classes)
-    if family.name not in LIKELIHOODS:
-        raise OptionError(f"A predictor takes one of the built-in families, not {family.name!r}.")
+    if likelihood.nuisance_names:
+        raise OptionError(
+            f"A predictor cannot be trained with {listed(likelihood.nuisance_names)} of this family unknown."
+        )
     scaling = Scaling.of(design)
-    with tqdm(desc=estimator, unit=" steps", delay=2, leave=False, disable=not options.progress) as bar:
-        problem = _problem(design, family, predictor, scaling, exogenous, options, bar)
+    with tqdm(desc=estimator.name, unit=" steps", delay=2, leave=False, disable=not options.progress) as bar:
+        problem = _problem(design, predictor, scaling, exogenous, options, bar)
         choice = tune(as_trained(problem), estimator, _term_numbers(layout, scaling), len(layout.classes))
     chosen, alike = choice.chosen, _alike_note(problem, estimator)
-    params, unit = chosen.fit.params, problem.baseline * scaling.risk_unit
+    risk_unit = scaling.outcome_scale ** (2 if likelihood.least_squares else 1)
+    params, unit = chosen.fit.params, problem.baseline * risk_unit
     if not np.array_equal(chosen.used, scaling.used):
         problem = problem.with_inputs(lambda inputs: inputs * chosen.used)
     trained = as_trained(problem)
     names = np.array(layout.names, dtype=object)[scaling.positions]
     scaling = replace(scaling, used=chosen.used)
-    return NetworkResults(
-        estimator=estimator,
+    results = NetworkResults(
+        estimator=estimator.name,
         layout=layout,
         samples=design.samples,
         notes=(*alike, *_notes(choice, estimator, trained)),
@@ -71,26 +75,25 @@ def fit_network(
         penalty=chosen.penalty,
         converged=choice.converged,
         reason=choice.reason,
-        candidates=tables.candidates(choice, names, trained.baseline * scaling.risk_unit, options),
-        history=tables.history(choice, trained.baseline * scaling.risk_unit),
-        performance=tables.performance(problem, params, design, unit),
-        importance=tables.importance(problem, params, layout, scaling, unit),
+        candidates=result_tables.candidates(choice, names, trained.baseline * risk_unit, options),
+        history=result_tables.history(choice, trained.baseline * risk_unit),
+        performance=result_tables.performance(problem, params, design, unit),
+        importance=result_tables.importance(problem, params, layout, scaling, unit),
         invariance_test=chosen.test,
         seed=options.seed,
-        fitted=mean_response(predictor, params, scaling, design.rows.exog),
     )
+    return replace(results, fitted=results._mean(design.rows.exog, design.offset))
 
 
 def _problem(
     design: Design,
-    family: Likelihood,
     predictor: Predictor,
     scaling: Scaling,
     exogenous: Sequence[int],
-    options: Options,
+    options: TrainingOptions,
     bar: Any,
-) -> Problem:
-    layout = design.layout
+) -> TrainingProblem:
+    layout, likelihood = design.layout, design.likelihood
     splitting, starting = np.random.default_rng(options.seed).spawn(2)
     start = _initialize(predictor, len(scaling.positions), layout.outputs, starting)
     dtype = next(iter(start.values())).dtype
@@ -99,18 +102,23 @@ def _problem(
     outcomes = Rows.stack([replace(rows, exog=rows.exog[:, :0]) for rows in training])
     if np.ptp(outcomes.endog) == 0:
         raise DataError(f"{layout.outcome!r} is constant in the rows left for training; a network needs more rows.")
-    constant = family.start(outcomes.endog, outcomes.weights_at().astype(float))
-    losses = family.loss(np.tile(constant, (len(outcomes), 1)), outcomes.endog)
+    constant = likelihood.start(outcomes.endog, outcomes.weights_at().astype(float))
+    if outcomes.offset is not None:
+        endog, weights, offset = np.array([outcomes.endog, outcomes.weights_at(), outcomes.offset], dtype=float)
+        constant = maximise(likelihood, np.ones((len(endog), 1)), endog, weights, offset).coefficients[:, 0]
+    losses = likelihood.loss(with_offset(np.tile(constant, (len(outcomes), 1)), outcomes), outcomes.endog)
+    if losses.min() < -1e-4:
+        raise OptionError("A predictor needs a family whose loss is never negative, as half the deviance is.")
     validation = None if options.validation is None else read_validation(options.validation, layout)
-    return Problem(
+    return TrainingProblem(
         predictor=predictor,
-        family=family,
+        likelihood=likelihood,
         start=start,
         training=training,
         held_out=held_out,
         validation=None if validation is None else scaling.rows(validation, dtype),
         constant=constant,
-        baseline=float(np.average(losses, weights=outcomes.weights)),
+        baseline=float(np.average(losses, weights=outcomes.weights_at())),
         exogenous=np.isin(scaling.positions, list(exogenous)),
         options=options,
         bar=bar,
@@ -152,7 +160,7 @@ def _term_numbers(layout: Layout, scaling: Scaling) -> np.ndarray:
     return np.where(scaling.used, numbers[scaling.positions], -1)
 
 
-def _notes(choice: Choice, estimator: str, problem: Problem) -> list[str]:
+def _notes(choice: Choice, estimator: NetworkEstimator, problem: TrainingProblem) -> list[str]:
     """What should make the reader doubt the fit. The gravest are also warnings."""
     chosen, notes = choice.chosen, []
     if not choice.converged:
@@ -168,12 +176,12 @@ def _notes(choice: Choice, estimator: str, problem: Problem) -> list[str]:
         doubts.append("the training and held-out rows together reject invariance")
     if chosen.transfer > _POOR_TRANSFER:
         doubts.append(f"its risk is {chosen.transfer:.1f} times as high in environments left out of training")
-    if chosen.doubt:
-        doubts.append(chosen.doubt)
+    if chosen.caveat:
+        doubts.append(chosen.caveat)
     if doubts:
         notes.append(f"The predictor may do worse in a new environment: {', and '.join(doubts)}.")
-        tuned = estimator != "ERM" and problem.validation is None and not problem.options.weights
-        if tuned and (chosen.violation or chosen.doubt or chosen.transfer > _POOR_TRANSFER):
+        tuned = estimator.penalty and problem.validation is None and not problem.options.weights
+        if tuned and (chosen.violation or chosen.caveat or chosen.transfer > _POOR_TRANSFER):
             warnings.warn(notes[-1], IdentificationWarning, stacklevel=5)
     if problem.options.criterion == "balanced_accuracy":
         notes.append(
@@ -198,9 +206,9 @@ def _notes(choice: Choice, estimator: str, problem: Problem) -> list[str]:
     return notes
 
 
-def _alike_note(problem: Problem, estimator: str) -> list[str]:
+def _alike_note(problem: TrainingProblem, estimator: NetworkEstimator) -> list[str]:
     """Warn if default CoCo had nothing to go on."""
-    tuned = estimator == "CoCo" and problem.validation is None and not problem.options.weights
+    tuned = estimator.searches and problem.validation is None and not problem.options.weights
     if not tuned or problem.training[0].exog.shape[1] > _MOST_COMPARED or not _alike(subsample(problem.training, 5000)):
         return []
     note = (
@@ -224,11 +232,11 @@ def _alike(environments: Environments) -> bool:
     return bool(special.chdtrc(len(sizes) - 1, statistics.max()) * len(statistics) > 0.01)
 
 
-def _beats_constant(problem: Problem, params: Parameters, tries: int) -> bool:
+def _beats_constant(problem: TrainingProblem, params: Parameters, tries: int) -> bool:
     """By a test that allows for the number of tries, since the best of many fits to noise has some gain."""
     rows = Rows.stack(subsample(problem.held_out, 20_000))
-    outputs = np.tile(problem.constant, (len(rows), 1)), problem.outputs(params, rows)
-    gains = np.subtract(*(problem.family.loss(eta, rows.endog) for eta in outputs)) * rows.weights_at()
+    outputs = problem.constant_outputs(rows), problem.outputs(params, rows)
+    gains = np.subtract(*(problem.likelihood.loss(eta, rows.endog) for eta in outputs)) * rows.weights_at()
     return bool(gains.mean() > -special.ndtri(0.025 / tries) * gains.std() / np.sqrt(len(rows)))
 
 

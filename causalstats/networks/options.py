@@ -1,22 +1,19 @@
 """The options of a network fit, checked once."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from causalstats.exceptions import OptionError, choose, non_negative, reject_unknown, whole_number
+from causalstats.exceptions import OptionError, choose, non_negative, whole_number
 
 CRITERIA = ("risk", "accuracy", "balanced_accuracy")
-_PENALTY_OPTIONS = ("penalty", "layers", "mixture", "components", "warm_start")
-_NOT_FOR = {"CoCo": (), "ERM": ("search", *_PENALTY_OPTIONS)} | dict.fromkeys(
-    ("IRM", "VREx", "RVP"), ("search", "layers", "mixture")
-)
+PENALTY_OPTIONS = ("penalty", "layers", "mixture", "components", "warm_start")
 
 
 @dataclass(frozen=True, eq=False)
-class Options:
+class TrainingOptions:
     """What the user asked for; None leaves the choice to the fit. docs/networks.md describes each."""
 
     seed: int = 0
@@ -35,16 +32,6 @@ class Options:
     weight_decay: float | None = None
     dropout: float = 0.0
     progress: bool = True
-
-    @classmethod
-    def of(cls, estimator: str, given: Mapping[str, Any]) -> "Options":
-        """Refuse an option that is unknown, or that this estimator would ignore."""
-        unused = _NOT_FOR[choose("estimator", estimator, _NOT_FOR)]
-        reject_unknown(given, [field.name for field in fields(cls) if field.name not in unused])
-        options = cls(**given)
-        if not options.holdout and options.validation is None and estimator != "ERM" and len(options.weights) != 1:
-            raise OptionError("holdout=0 leaves no rows to tune on; give one penalty=, or validation=.")
-        return options
 
     def __post_init__(self) -> None:
         whole_number("seed", self.seed, 0)
@@ -77,4 +64,4 @@ class Options:
 
     @property
     def sets_penalty(self) -> bool:
-        return any(getattr(self, name) is not None for name in _PENALTY_OPTIONS)
+        return any(getattr(self, name) is not None for name in PENALTY_OPTIONS)

@@ -8,7 +8,6 @@ import pandas as pd
 
 from causalstats.data import Design, Layout, Rows, columns, frames
 from causalstats.exceptions import DataError, OptionError, listed
-from causalstats.likelihoods import Likelihood, as_likelihood
 
 Environments = list[Rows]
 """One set of rows for each environment, shuffled, so that its first rows are a random sample."""
@@ -26,19 +25,20 @@ class Scaling:
     centre, scale : (inputs,)
     used : (inputs,) False for an input that the predictor sees as 0
     outcome_centre, outcome_scale : a Gaussian outcome is standardised, and a count is divided by its mean
+    offset_centre : taken from an offset that is added to the outputs, so that its unit does not matter
     """
 
-    family: str
     positions: np.ndarray
     centre: np.ndarray
     scale: np.ndarray
     used: np.ndarray
     outcome_centre: float
     outcome_scale: float
+    offset_centre: float
 
     @classmethod
     def of(cls, design: Design) -> "Scaling":
-        layout, rows = design.layout, design.rows
+        layout, rows = design.layout, design.rows.expanded()
         if np.ptp(rows.endog) == 0:
             raise DataError(f"The outcome {layout.outcome!r} is constant, so there is nothing to explain.")
         positions = np.array([at for at in range(len(layout.names)) if at != layout.intercept], dtype=int)
@@ -48,16 +48,8 @@ class Scaling:
             raise DataError("Every column is constant, so a predictor has nothing to learn from.")
         mean, spread = _centre_and_scale(rows.endog, weights)
         outcome = layout.likelihood.standardisation(mean, spread)
-        return cls(layout.family, positions, centre, np.where(scale > 0, scale, 1.0), scale > 0, *outcome)
-
-    @property
-    def likelihood(self) -> Likelihood:
-        return as_likelihood(self.family)
-
-    @property
-    def risk_unit(self) -> float:
-        """What turns a risk in these coordinates into one in the outcome's own."""
-        return self.outcome_scale**2 if self.likelihood.least_squares else self.outcome_scale
+        offset = 0.0 if rows.offset is None else float(np.average(rows.offset, weights=weights))
+        return cls(positions, centre, np.where(scale > 0, scale, 1.0), scale > 0, *outcome, offset)
 
     def inputs(self, exog: np.ndarray, dtype: Any) -> np.ndarray:
         inputs = exog.take(self.positions, axis=1) - self.centre
@@ -67,7 +59,10 @@ class Scaling:
     def rows(self, rows: Rows, dtype: Any) -> Rows:
         endog = (rows.endog - self.outcome_centre) / self.outcome_scale
         weights = rows.weights_at().astype(dtype)
-        return replace(rows, endog=endog.astype(dtype), exog=self.inputs(rows.exog, dtype), weights=weights)
+        offset = None if rows.offset is None else (rows.offset - self.offset_centre).astype(dtype)
+        return replace(
+            rows, endog=endog.astype(dtype), exog=self.inputs(rows.exog, dtype), weights=weights, offset=offset
+        )
 
 
 def _centre_and_scale(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
@@ -90,9 +85,7 @@ def split(
 
     Environments and clusters are taken in order of appearance, so that their labels do not affect the draws.
     """
-    rows = design.rows
-    if rows.weights is not None:
-        rows = replace(rows, weights=rows.weights / rows.weights.mean())
+    rows = design.rows.expanded()  # The observations that one row counts are held out one by one.
     # One order for all environments holds out a cluster that spans several of them everywhere, as far as possible.
     units = np.arange(len(rows)) if rows.clusters is None else pd.factorize(rows.clusters)[0]
     priority = rng.permutation(units.max() + 1)[units]
@@ -130,9 +123,10 @@ def read_validation(validation: Any, layout: Layout) -> Rows:
         endog, exog = validation
     else:
         raise OptionError("validation must be a pair (endog, exog), or a data frame with the outcome and covariates.")
-    matrix, _ = layout.encode(exog)
+    matrix, offset = layout.encode(exog)[0], layout.offset_of(exog)
     outcome = columns.tidy(frames.as_vector(endog, "The validation outcome", len(matrix), frames.own_index(exog)))
     complete = outcome.notna().to_numpy() & ~np.isnan(matrix).any(axis=1)
+    complete &= offset is None or ~np.isnan(offset)
     if not complete.any() or (layout.encoder is None and not complete.all()):
         raise DataError("validation is empty or has missing values (NaN); pass complete rows.")
     outcome = outcome[complete]
@@ -143,4 +137,7 @@ def read_validation(validation: Any, layout: Layout) -> Rows:
         if unseen := [label for label in outcome.unique() if label not in numbers]:
             raise DataError(f"The validation outcome has {listed(unseen)}; the classes are {listed(layout.classes)}.")
         values = np.array([numbers[label] for label in outcome], dtype=float)
-    return Rows(values, matrix[complete], np.zeros(len(values), dtype=int))
+    offset = None if offset is None else offset[complete]
+    if offset is not None and layout.likelihood.least_squares:
+        values, offset = values - offset, None
+    return Rows(values, matrix[complete], np.zeros(len(values), dtype=int), offset=offset)

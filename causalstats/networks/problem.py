@@ -9,7 +9,7 @@ import numpy as np
 
 from causalstats.data import Rows
 from causalstats.likelihoods import Likelihood
-from causalstats.networks.options import Options
+from causalstats.networks.options import TrainingOptions
 from causalstats.networks.preparation import Environments
 from causalstats.predictors import Parameters, Predictor
 
@@ -17,7 +17,7 @@ _BLOCK = 16_384
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class TrainingProblem:
     """Everything that a training run needs, in the predictor's coordinates.
 
     Attributes
@@ -31,7 +31,7 @@ class Problem:
     """
 
     predictor: Predictor
-    family: Likelihood
+    likelihood: Likelihood
     start: Parameters
     training: Environments
     held_out: Environments
@@ -39,11 +39,11 @@ class Problem:
     constant: np.ndarray
     baseline: float
     exogenous: np.ndarray
-    options: Options
+    options: TrainingOptions
     bar: Any
     stops_early: bool = True
 
-    def with_inputs(self, transform: Callable[[np.ndarray], np.ndarray]) -> "Problem":
+    def with_inputs(self, transform: Callable[[np.ndarray], np.ndarray]) -> "TrainingProblem":
         """The same problem after a change to every row's inputs."""
 
         def changed(rows: Rows) -> Rows:
@@ -57,19 +57,32 @@ class Problem:
         )
 
     def outputs(self, params: Parameters, rows: Rows) -> np.ndarray:
-        return evaluate(self.predictor, params, rows.exog)
+        """The linear predictor, with any offset."""
+        return with_offset(evaluate(self.predictor, params, rows.exog), rows)
+
+    def constant_outputs(self, rows: Rows) -> np.ndarray:
+        return with_offset(np.tile(self.constant, (len(rows), 1)), rows)
+
+    def net_of_offset(self, rows: Rows) -> Rows:
+        """For least squares, which knows no offset: the working response and weights at the best constant."""
+        if rows.offset is None or self.likelihood.categorical:
+            return rows
+        eta = self.constant_outputs(rows)
+        curvature = np.maximum(self.likelihood.curvature(eta, rows.endog)[:, 0, 0], 1e-12)
+        response = self.likelihood.residual(eta, rows.endog)[:, 0] / curvature
+        return replace(rows, endog=response, weights=rows.weights_at() * curvature, offset=None)
 
     def risk(self, eta: Any, rows: Rows) -> Any:
         """The weighted mean loss relative to the baseline, in ``autograd.numpy``."""
         weights = rows.weights_at()
-        return anp.dot(self.family.loss(eta, rows.endog), weights) / (float(weights.sum()) * self.baseline)
+        return anp.dot(self.likelihood.loss(eta, rows.endog), weights) / (float(weights.sum()) * self.baseline)
 
     def risks(self, params: Parameters, environments: Environments) -> np.ndarray:
         return np.array([self.risk(self.outputs(params, rows), rows) for rows in environments], dtype=float)
 
     def constant_risk(self, environments: Environments) -> float:
         """The pooled risk of the best constant on the training rows."""
-        return pooled([self.risk(np.tile(self.constant, (len(rows), 1)), rows) for rows in environments], environments)
+        return pooled([self.risk(self.constant_outputs(rows), rows) for rows in environments], environments)
 
     def accuracy(self, eta: np.ndarray, rows: Rows) -> float:
         """The share of rows whose likeliest class is right."""
@@ -80,7 +93,7 @@ class Problem:
         rows, criterion = self.validation, self.options.criterion
         assert rows is not None
         eta, shares = self.outputs(params, rows), np.ones(len(rows))
-        values = self.family.loss(eta, rows.endog) / self.baseline if criterion == "risk" else -_is_right(eta, rows)
+        values = self.likelihood.loss(eta, rows.endog) / self.baseline if criterion == "risk" else -_is_right(eta, rows)
         if criterion == "balanced_accuracy":
             shares /= np.bincount(rows.endog.astype(int))[rows.endog.astype(int)]
         score = np.average(values, weights=shares)
@@ -89,6 +102,10 @@ class Problem:
 
 def _is_right(eta: np.ndarray, rows: Rows) -> np.ndarray:
     return (np.column_stack([np.zeros(len(eta)), eta]).argmax(axis=1) == rows.endog).astype(float)
+
+
+def with_offset(outputs: Any, rows: Rows) -> Any:
+    return outputs if rows.offset is None else outputs + rows.offset[:, None]
 
 
 def forward(predictor: Predictor, params: Parameters, inputs: np.ndarray) -> Any:

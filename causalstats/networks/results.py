@@ -9,6 +9,7 @@ import pandas as pd
 
 from causalstats.exceptions import DataError, OptionError, whole_number
 from causalstats.inference.hypothesis import TestResult
+from causalstats.likelihoods import as_likelihood
 from causalstats.networks.preparation import Scaling
 from causalstats.networks.problem import evaluate
 from causalstats.predictors import MLP, Parameters, Predictor
@@ -98,16 +99,20 @@ class NetworkResults(Record):
             raise AttributeError(f"A network has no coefficients, and so no {name}; see importance and performance.")
         raise AttributeError(f"'NetworkResults' object has no attribute {name!r}")
 
-    def predict(self, exog: Any = None, context: Mapping[str, Any] | None = None) -> Any:
+    def predict(
+        self, exog: Any = None, context: Mapping[str, Any] | None = None, *, offset: Any = None, exposure: Any = None
+    ) -> Any:
         """The mean response for new rows, or for the rows used in the fit.
 
         It is a probability for a binomial outcome, and has one column for each class of a multinomial one. Frames are
-        read by column name, and a row with a missing value gives NaN. ``context`` supplies the formula's own functions
-        to a result that was loaded from a file.
+        read by column name, and a row with a missing value gives NaN. The other arguments are those of a linear fit.
         """
         if exog is not None:
             matrix, index = self.layout.encode(exog, context)
-            return self._response(self._mean(matrix), index)
+            shift, family = self.layout.offset_of(exog, offset, exposure), (context or {}).get("family")
+            return self._response(self._mean(matrix, shift, family), index)
+        if offset is not None or exposure is not None:
+            raise OptionError("offset= and exposure= belong to new rows; pass those too.")
         if self.fitted is None:
             raise DataError("This result holds no rows; pass the data to predict from.")
         return self.fitted.copy()
@@ -133,7 +138,7 @@ class NetworkResults(Record):
             *self._facts(),
             ("Predictor", _described(self.architecture)),
             ("Inputs used", f"{len(self.inputs)} of {len(self.scaling.positions)}"),
-            ("Penalty", f"{self.penalty:g}"),
+            ("WeightedPenalty", f"{self.penalty:g}"),
             ("Converged", self.converged),
             ("Seed", self.seed),
             ("Invariance chi2", f"{test.statistic:.2f} ({test.df} df)"),
@@ -188,14 +193,26 @@ class NetworkResults(Record):
         ax.set(ylim=(len(shown) - 0.5, -0.5), xlabel="Rise in risk when the input is shuffled")
         return ax
 
-    def _mean(self, matrix: np.ndarray) -> np.ndarray:
+    def _mean(self, matrix: np.ndarray, offset: np.ndarray | None = None, family: Any = None) -> np.ndarray:
+        """Predictions in the outcome's units, from columns in the caller's."""
         predictor = self.predictor or self.architecture
         if isinstance(predictor, str):
             raise OptionError(
                 f"A saved file holds no code, so this result lacks its {predictor}. Supply it again: "
                 f"results = results.with_predictor({predictor}(...))."
             )
-        return mean_response(predictor, self.parameters, self.scaling, matrix)
+        params, scaling = self.parameters, self.scaling
+        likelihood = as_likelihood(family).for_classes(self.layout.classes) if family else self.layout.likelihood
+        dtype, blocks = next(iter(params.values())).dtype, np.split(matrix, range(_BLOCK, len(matrix), _BLOCK))
+        outputs = [evaluate(predictor, params, np.nan_to_num(scaling.inputs(own, dtype))) for own in blocks]
+        eta = np.concatenate(outputs).astype(float)
+        if offset is not None:
+            eta += (offset[:, None] - scaling.offset_centre) / (
+                scaling.outcome_scale if likelihood.least_squares else 1
+            )
+        mean = scaling.outcome_centre + scaling.outcome_scale * likelihood.mean(eta)
+        mean[np.isnan(matrix[:, 0])] = np.nan
+        return mean
 
     def _candidate_table(self) -> Table:
         shown = self.candidates.sort_values(["chosen", "score"], ascending=[False, True], kind="stable").head(_SHOWN)
@@ -215,16 +232,6 @@ class NetworkResults(Record):
 
     def _weights_note(self) -> str:
         return "Rows are weighted in training, in every risk and accuracy, and in the invariance test."
-
-
-def mean_response(predictor: Predictor, params: Parameters, scaling: Scaling, exog: np.ndarray) -> np.ndarray:
-    """Predictions in the outcome's units, from columns in the caller's."""
-    dtype = next(iter(params.values())).dtype
-    blocks = np.split(exog, range(_BLOCK, len(exog), _BLOCK))
-    eta = np.concatenate([evaluate(predictor, params, np.nan_to_num(scaling.inputs(own, dtype))) for own in blocks])
-    mean = scaling.outcome_centre + scaling.outcome_scale * scaling.likelihood.mean(eta.astype(float))
-    mean[np.isnan(exog[:, 0])] = np.nan
-    return mean
 
 
 def fingerprint(predictor: Predictor, params: Parameters, width: int) -> np.ndarray:

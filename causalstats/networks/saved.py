@@ -35,7 +35,7 @@ def _results(
     return NetworkResults(
         architecture=mlp or predictor_name,
         parameters={name: array.astype(precision) for name, array in parameters.items()},
-        scaling=Scaling(layout.family, positions, **scaling),
+        scaling=Scaling(positions, **scaling),
         **fields,
     )
 
@@ -72,6 +72,7 @@ _SCALING = Section("scaling", dict, [
     Field("used", List(FLAG, "inputs", into=np.array), "False where the predictor sees 0"),
     Field("outcome_centre", Numbers(finite=True), "What is added to the mean response, once it is scaled"),
     Field("outcome_scale", Numbers(least=0, finite=True), "What the mean response is multiplied by"),
+    Field("offset_centre", Numbers(finite=True), "What is subtracted from an offset", default=0.0),
 ])
 _CANDIDATES = Frame("candidates", "candidates", [
     Field("stage", TEXT, "The part of the search that trained it"),

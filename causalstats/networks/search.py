@@ -12,9 +12,9 @@ import numpy as np
 from causalstats.data import Rows
 from causalstats.networks.candidates import APPROXIMATION, Candidate, assess
 from causalstats.networks.preparation import NARROW, Environments, subsample
-from causalstats.networks.problem import Problem, pooled
+from causalstats.networks.problem import TrainingProblem, pooled
 from causalstats.networks.proposals import Terms, propose, shifts, shortlist, strongest
-from causalstats.networks.suspects import STRONG_SHIFT, doubt, errs_alike
+from causalstats.networks.suspects import STRONG_SHIFT, caveat, errs_alike
 from causalstats.networks.training import Patience, train
 
 _TRAINING_ROWS = 3_000
@@ -32,7 +32,7 @@ _MARGIN = 0.01  # By which a neighbour's score must be lower, since quick fits d
 _CHANCE = 0.05  # By which the score may rise when idle terms are dropped.
 
 
-def search(problem: Problem, term_of: np.ndarray, classes: int) -> tuple[list[Candidate], Candidate, bool]:
+def search(problem: TrainingProblem, term_of: np.ndarray, classes: int) -> tuple[list[Candidate], Candidate, bool]:
     """Screen sets of terms with quick fits: the proposals, the best set's neighbours, and sets without its suspects.
 
     Returns every screened candidate, the chosen one, and whether that displaced a better score for being steadier.
@@ -48,9 +48,9 @@ def search(problem: Problem, term_of: np.ndarray, classes: int) -> tuple[list[Ca
     while leader != previous:
         previous, shift = leader, sets.shift(leader)
         pools = [sets.steadier(shift / 2)] if shift > _LEAST_SHIFT else []
-        if sets.doubt(leader) or not sets.screened[leader].sound:
+        if sets.caveat(leader) or not sets.screened[leader].sound:
             pools.append(every - leader | fixed)
-            order = [term for term in strongest(Rows.stack(sets.tested), classes, term_of) if term not in fixed]
+            order = [term for term in strongest(Rows.stack(sets.regressed), classes, term_of) if term not in fixed]
             leader = reduce(sets.better, [every.difference(order[:count]) for count in _PEELED], leader)
         leader = reduce(sets.better, [sets.best_proposal(pool) for pool in pools if pool], leader)
         leader = leader if leader == previous else sets.descend(leader, every)
@@ -63,19 +63,20 @@ def search(problem: Problem, term_of: np.ndarray, classes: int) -> tuple[list[Ca
             leader = rival
     if idle := _idle_terms(sets.small, sets.screened[leader], term_of, leader - fixed):
         leader = sets.better(leader, leader - idle, -_CHANCE)
-    return list(sets.screened.values()), replace(sets.screened[leader], doubt=sets.doubt(leader)), displaced
+    return list(sets.screened.values()), replace(sets.screened[leader], caveat=sets.caveat(leader)), displaced
 
 
 class _Sets:
     """The sets of terms that have been screened, and the moves between them."""
 
-    def __init__(self, problem: Problem, term_of: np.ndarray, classes: int) -> None:
+    def __init__(self, problem: TrainingProblem, term_of: np.ndarray, classes: int) -> None:
         self.term_of, self.classes = term_of, classes
         self.every = frozenset(term_of[term_of >= 0].tolist())
         self.fixed = self.every.intersection(term_of[problem.exogenous].tolist())
         self.tested = tested_rows(problem)
         self.small = _small(problem, int(np.sum(term_of >= 0)))
-        self.shifts = shifts(self.tested, classes, term_of)
+        self.regressed = [problem.net_of_offset(rows) for rows in self.tested]
+        self.shifts = shifts(self.regressed, classes, term_of)
         self.screened: dict[Terms, Candidate] = {}
         self.proposed: dict[Terms, Terms] = {}
 
@@ -84,7 +85,7 @@ class _Sets:
         if pool not in self.proposed:
             within = np.where(np.isin(self.term_of, list(pool)), self.term_of, -1)
             first, *others = [
-                terms for terms in (*propose(self.tested, self.classes, within, self.fixed), pool) if terms
+                terms for terms in (*propose(self.regressed, self.classes, within, self.fixed), pool) if terms
             ]
             self._score(first, np.inf)
             self.proposed[pool] = reduce(partial(self.better, most=np.inf), others, first)
@@ -112,8 +113,8 @@ class _Sets:
     def steadier(self, limit: float) -> Terms:
         return self.fixed.union(term for term in self.every if self.shifts[term] <= limit)
 
-    def doubt(self, terms: Terms) -> str:
-        return doubt(self.small, self.screened[terms], self.tested, self.shift(terms))
+    def caveat(self, terms: Terms) -> str:
+        return caveat(self.small, self.screened[terms], self.tested, self.shift(terms))
 
     def _score(self, terms: Terms, to_beat: float) -> float:
         if terms not in self.screened:
@@ -125,10 +126,11 @@ class _Sets:
         return self.screened[terms].score
 
 
-def narrowed(problem: Problem, term_of: np.ndarray, classes: int, erm: Candidate) -> np.ndarray | None:
+def narrowed(problem: TrainingProblem, term_of: np.ndarray, classes: int, erm: Candidate) -> np.ndarray | None:
     """``term_of`` for a shortlist of many inputs, or None if it predicts worse than all of them, as with pixels."""
     fixed = frozenset(term_of[problem.exogenous].tolist())
-    term_of = shortlist(Rows.stack(subsample(problem.training, _HELD_OUT_ROWS)), classes, term_of, fixed)
+    rows = problem.net_of_offset(Rows.stack(subsample(problem.training, _HELD_OUT_ROWS)))
+    term_of = shortlist(rows, classes, term_of, fixed)
     kept = term_of >= 0
     if kept.sum() > NARROW:
         return None
@@ -138,19 +140,19 @@ def narrowed(problem: Problem, term_of: np.ndarray, classes: int, erm: Candidate
     return term_of if few.mean() < every.mean() * (1 + _MARGIN) else None
 
 
-def _small(problem: Problem, inputs: int) -> Problem:
+def _small(problem: TrainingProblem, inputs: int) -> TrainingProblem:
     """Enough rows to compare sets of so many inputs."""
     training = subsample(problem.training, max(_TRAINING_ROWS, _ROWS_PER_INPUT * inputs))
     return replace(problem, training=training, held_out=subsample(problem.held_out, _HELD_OUT_ROWS), validation=None)
 
 
-def tested_rows(problem: Problem) -> Environments:
+def tested_rows(problem: TrainingProblem) -> Environments:
     """An unpenalised fit cannot aim at the invariance test, so its training rows may add to the test's power."""
     both = zip(subsample(problem.held_out, _TESTED_ROWS), subsample(problem.training, _TESTED_ROWS), strict=True)
     return subsample([Rows.stack(pair) for pair in both], _TESTED_ROWS)
 
 
-def _idle_terms(problem: Problem, candidate: Candidate, term_of: np.ndarray, terms: Terms) -> Terms:
+def _idle_terms(problem: TrainingProblem, candidate: Candidate, term_of: np.ndarray, terms: Terms) -> Terms:
     """The terms that the network does as well without."""
 
     def risk_without(term: int) -> float:
@@ -161,13 +163,13 @@ def _idle_terms(problem: Problem, candidate: Candidate, term_of: np.ndarray, ter
     return frozenset(term for term in terms if risk_without(term) < (1 + _MARGIN / 2) * candidate.risk)
 
 
-def _screen(problem: Problem, used: np.ndarray, tested: Environments) -> Candidate:
+def _screen(problem: TrainingProblem, used: np.ndarray, tested: Environments) -> Candidate:
     problem = problem.with_inputs(lambda inputs: inputs * used)
     fit = train(problem, problem.start, patience=_QUICK)
     return assess(problem, fit, "screen", used, tested=[replace(rows, exog=rows.exog * used) for rows in tested])
 
 
-def _transfer(problem: Problem) -> float:
+def _transfer(problem: TrainingProblem) -> float:
     """The factor by which the risk rises when the network is trained on the other half of the environments.
 
     A network that can tell the environments apart from its inputs learns a rule for each, and passes any test of its
@@ -179,12 +181,14 @@ def _transfer(problem: Problem) -> float:
     losses, inside = [], []
     for own in (0, 1):
         rows = Rows.stack(halves[own].held_out)
-        pair = [problem.family.loss(problem.outputs(fits[at], rows).astype(float), rows.endog) for at in (own, 1 - own)]
+        pair = [
+            problem.likelihood.loss(problem.outputs(fits[at], rows).astype(float), rows.endog) for at in (own, 1 - own)
+        ]
         losses.append(np.array(pair) * rows.weights_at() / problem.baseline)
         low, high = np.quantile(Rows.stack(halves[1 - own].training).exog, [_TAIL, 1 - _TAIL], axis=0)
         inside.append(((low <= rows.exog) & (rows.exog <= high)).all(axis=1))
     kept, outcome = np.concatenate(inside), np.concatenate([rows.endog for half in halves for rows in half.held_out])
-    strata = outcome if problem.family.categorical else np.zeros_like(outcome)
+    strata = outcome if problem.likelihood.categorical else np.zeros_like(outcome)
     enough = kept.sum() >= 20 and all(kept[strata == own].mean() >= _LEAST_OVERLAP for own in np.unique(strata))
     at_home, away = np.hstack(losses)[:, kept if enough else slice(None)]
     rise = np.mean(away - at_home) - np.std(away - at_home) / np.sqrt(len(away))

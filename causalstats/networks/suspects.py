@@ -5,12 +5,14 @@ is, and still predicts it, is an effect of the outcome, barring an exact cancell
 regression happens to be the same in all training environments, which no test of the residuals can see.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from causalstats.networks.candidates import LEVEL, Candidate
-from causalstats.networks.invariance import equal_errors_test
 from causalstats.networks.preparation import Environments
-from causalstats.networks.problem import Problem, evaluate
+from causalstats.networks.problem import TrainingProblem
+from causalstats.networks.residual_tests import equal_errors_test
 
 STRONG_SHIFT = np.log(2)
 """The environment explains half of an input's variance given the outcome."""
@@ -18,19 +20,19 @@ _CLEAR_SHIFT = 0.3
 _UNEVEN = 1.5  # The ratio between two environments' risks that calls for an explanation.
 
 
-def errs_alike(problem: Problem, candidate: Candidate, tested: Environments) -> bool:
+def errs_alike(problem: TrainingProblem, candidate: Candidate, tested: Environments) -> bool:
     """Whether the residual and the loss both have one mean in all environments."""
-    return equal_errors_test(problem.family, _outputs(problem, candidate, tested), tested).pvalue >= LEVEL
+    return equal_errors_test(problem.likelihood, _outputs(problem, candidate, tested), tested).pvalue >= LEVEL
 
 
-def doubt(problem: Problem, candidate: Candidate, tested: Environments, shift: float) -> str:
+def caveat(problem: TrainingProblem, candidate: Candidate, tested: Environments, shift: float) -> str:
     """Why to distrust a set whose least steady term has this ``shift``, or an empty string."""
     if shift < _CLEAR_SHIFT or not candidate.usable:
         return ""
-    constants = [np.tile(problem.constant, (len(rows), 1)) for rows in tested]
-    if shift > STRONG_SHIFT and equal_errors_test(problem.family, constants, tested).pvalue >= LEVEL:
+    constants = [problem.constant_outputs(rows) for rows in tested]
+    if shift > STRONG_SHIFT and equal_errors_test(problem.likelihood, constants, tested).pvalue >= LEVEL:
         return "it uses an input that shifts between the environments while the outcome does not, as no cause would"
-    if problem.family.categorical:  # Their risk follows from the predictions.
+    if problem.likelihood.categorical:  # Their risk follows from the predictions.
         return ""
     outputs = _outputs(problem, candidate, tested)
     risks = np.array([problem.risk(eta, rows) for eta, rows in zip(outputs, tested, strict=True)])
@@ -45,5 +47,5 @@ def doubt(problem: Problem, candidate: Candidate, tested: Environments, shift: f
     return ""
 
 
-def _outputs(problem: Problem, candidate: Candidate, tested: Environments) -> list[np.ndarray]:
-    return [evaluate(problem.predictor, candidate.fit.params, rows.exog * candidate.used) for rows in tested]
+def _outputs(problem: TrainingProblem, candidate: Candidate, tested: Environments) -> list[np.ndarray]:
+    return [problem.outputs(candidate.fit.params, replace(rows, exog=rows.exog * candidate.used)) for rows in tested]

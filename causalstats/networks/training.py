@@ -8,9 +8,9 @@ import numpy as np
 from autograd import value_and_grad
 
 from causalstats.data import Rows
-from causalstats.networks.objectives import Penalty, objective
+from causalstats.networks.objectives import WeightedPenalty, objective
 from causalstats.networks.preparation import Environments, subsample
-from causalstats.networks.problem import Problem, pooled
+from causalstats.networks.problem import TrainingProblem, pooled
 from causalstats.predictors import Parameters
 from causalstats.solvers.locks import LOCK
 from causalstats.solvers.quasi_newton import ValueAndGradient, lbfgs
@@ -34,7 +34,7 @@ class Patience:
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
+class Run:
     """The parameters at the chosen ``step``. ``status`` is "converged", "not converged" or "diverged".
 
     ``records`` holds the validation score, the parameters and the step wherever that score reached a new low.
@@ -46,7 +46,7 @@ class Fit:
     history: list[dict[str, float]]
     records: Sequence[tuple[float, Parameters, int]] = ()
 
-    def earliest(self, good_enough: float) -> "Fit":
+    def earliest(self, good_enough: float) -> "Run":
         """The same run, stopped at the first checkpoint with such a validation score."""
         stops = (
             replace(self, params=params, step=step) for score, params, step in self.records if score <= good_enough
@@ -55,11 +55,11 @@ class Fit:
 
 
 def train(
-    problem: Problem,
+    problem: TrainingProblem,
     start: Parameters,
-    penalty: Penalty | None = None,
+    penalty: WeightedPenalty | None = None,
     patience: Patience | None = None,
-) -> Fit:
+) -> Run:
     """Minimise the objective from ``start``, and keep the checkpoint with the best watched value.
 
     That value is the validation criterion if there is one, and else the objective on the held-out rows. With neither,
@@ -84,7 +84,7 @@ def train(
             history.append({"step": step, "objective": value, **_measure(problem, params, held_out)})
             watched[step] = current = watch(params) if watch else value
             if not np.isfinite(value):
-                return Fit(*best, "diverged", history)
+                return Run(*best, "diverged", history)
             if step and (not watch or current < lowest + slack * abs(current)):
                 best, lowest = (params, step), min(lowest, current)
                 records += [(current, *best)] if validated else []
@@ -92,17 +92,17 @@ def train(
                 mark, marked_at = current, step
             if not size and step - marked_at >= patience.wait:
                 break
-    return Fit(*best, _status(watched, history, patience.steps, bool(size and not watch)), history, records)
+    return Run(*best, _status(watched, history, patience.steps, bool(size and not watch)), history, records)
 
 
-def batch_size(problem: Problem) -> int | None:
+def batch_size(problem: TrainingProblem) -> int | None:
     """The rows in a mini-batch, or None for full-batch steps."""
     options = problem.options
     work = sum(map(len, problem.training)) * sum(array.size for array in problem.start.values())
     return options.batch_size or (_BATCH_SIZE if options.dropout or work > _FULL_BATCH_WORK else None)
 
 
-def weight_decay(problem: Problem) -> float:
+def weight_decay(problem: TrainingProblem) -> float:
     """By default, a prior variance that falls with the number of inputs, so that wide problems are held tighter."""
     default = max(0.4, problem.training[0].exog.shape[1] / 15) / sum(map(len, problem.training))
     return default if problem.options.weight_decay is None else problem.options.weight_decay
@@ -118,14 +118,16 @@ def _unpacker(like: Parameters) -> Callable[[np.ndarray], Parameters]:
     return lambda point: {name: point[place].reshape(shape) for name, place, shape in places}
 
 
-def _function(problem: Problem, penalty: Penalty | None, unpack: Callable, size: int | None) -> ValueAndGradient:
+def _function(
+    problem: TrainingProblem, penalty: WeightedPenalty | None, unpack: Callable, size: int | None
+) -> ValueAndGradient:
     """The objective with weight decay, as the solvers want it: on one flat vector."""
     options, names = problem.options, list(problem.start)
     environments = problem.training if penalty else [Rows.stack(problem.training)]
     strength = weight_decay(problem)
     decay = _pack(np.full_like(array, strength * (array.ndim > 1)) for array in problem.start.values())
-    # RVP takes a square root, and the product of two batches' terms can be negative.
-    copies = 2 if penalty and penalty.estimator != "RVP" else 1
+    # The product of two batches' terms can be negative, and then has no root.
+    copies = 2 if penalty and not penalty.root else 1
     rng = np.random.default_rng([options.seed, 1])
 
     def on_batches(arrays: Any, batches: list[Environments]) -> Any:
@@ -152,7 +154,9 @@ def _draw(rows: Rows, size: int, dropout: float, rng: np.random.Generator) -> Ro
     return replace(batch, exog=batch.exog * kept * (256 / (256 - cut)))
 
 
-def _watcher(problem: Problem, penalty: Penalty | None, held_out: Environments) -> Callable[[Parameters], float] | None:
+def _watcher(
+    problem: TrainingProblem, penalty: WeightedPenalty | None, held_out: Environments
+) -> Callable[[Parameters], float] | None:
     if problem.validation is not None:
         known = held_out or subsample(problem.training, _MONITORED_ROWS)
         constant = problem.constant_risk(known)
@@ -175,7 +179,7 @@ def _watcher(problem: Problem, penalty: Penalty | None, held_out: Environments) 
 
 
 def _checkpoints(
-    iterates: Iterator[tuple[np.ndarray, float]], steps: int, noisy: bool, problem: Problem
+    iterates: Iterator[tuple[np.ndarray, float]], steps: int, noisy: bool, problem: TrainingProblem
 ) -> Iterator[tuple[int, np.ndarray, float]]:
     """Some steps and always the last. A noisy value is averaged over the steps since the checkpoint before."""
     every = max(steps // 25, 1) if noisy else 10
@@ -195,7 +199,7 @@ def _checkpoints(
         yield step, point, value
 
 
-def _measure(problem: Problem, params: Parameters, held_out: Environments) -> dict[str, float]:
+def _measure(problem: TrainingProblem, params: Parameters, held_out: Environments) -> dict[str, float]:
     measures = {}
     if held_out:
         risks = problem.risks(params, held_out)

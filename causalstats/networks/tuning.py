@@ -6,12 +6,13 @@ import numpy as np
 
 from causalstats.exceptions import ConvergenceError
 from causalstats.networks.candidates import Candidate, assess
-from causalstats.networks.path import components, penalised_path, penalty_of
+from causalstats.networks.estimators import NetworkEstimator
+from causalstats.networks.penalty_path import components, penalised_path, with_options
 from causalstats.networks.preparation import NARROW
-from causalstats.networks.problem import Problem
+from causalstats.networks.problem import TrainingProblem
 from causalstats.networks.search import narrowed, search, tested_rows
 from causalstats.networks.training import train
-from causalstats.networks.validation import choose_on_validation, decay_path, tunes_decay, with_decay
+from causalstats.networks.validation_tuning import choose_on_validation, decay_path, tunes_decay, with_decay
 
 _SERIOUS = 0.5  # A shortlist's best set with a larger violation must compete with the penalised fits.
 _SETTLED = 0.1  # The share of the best candidate's gain by which a path's risk may still move at its end.
@@ -37,12 +38,12 @@ class Choice:
         return all(candidate.fit.status == "converged" for candidate in self.stages if candidate.stage != "screen")
 
 
-def tune(problem: Problem, estimator: str, term_of: np.ndarray, classes: int) -> Choice:
+def tune(problem: TrainingProblem, estimator: NetworkEstimator, term_of: np.ndarray, classes: int) -> Choice:
     """Train the candidates and choose one, from the training environments or from the validation environment."""
     options, used = problem.options, term_of >= 0
-    penalty = penalty_of(problem, estimator)
+    penalty = estimator.penalty and with_options(problem, estimator.penalty)
     erm = _erm(problem, used) if used.sum() > NARROW else None
-    by_search = _by_search(problem, term_of, classes, erm) if estimator == "CoCo" else None
+    by_search = _by_search(problem, term_of, classes, erm) if estimator.searches else None
     untuned = not options.weights and problem.validation is None
     if by_search and untuned and (erm is None or by_search.chosen.violation < _SERIOUS):
         return by_search
@@ -54,12 +55,12 @@ def tune(problem: Problem, estimator: str, term_of: np.ndarray, classes: int) ->
         steadiest = choose_on_validation(problem, decayed)[1]
         starts.append((with_decay(problem, steadiest.decay), steadiest))
     # A penalty has nothing to act on where ERM's residuals already look alike in all environments.
-    needless = estimator == "ERM" or (untuned and not erm.rejected)
+    needless = penalty is None or (untuned and not erm.rejected)
     if by_search and needless:
         return replace(by_search, candidates=[*by_search.candidates, erm])
     screened, finalists = (by_search.candidates[:-1], [by_search.chosen]) if by_search else ([], [])
     finalists += [erm, *decayed] if not options.weights or 0 in options.weights else []
-    path = [] if needless else [found for own, start in starts for found in penalised_path(own, penalty, start)]
+    path = [found for own, start in starts if penalty and not needless for found in penalised_path(own, penalty, start)]
     finalists += path
     usable = [candidate for candidate in finalists if candidate.usable]
     if not usable:
@@ -67,13 +68,13 @@ def tune(problem: Problem, estimator: str, term_of: np.ndarray, classes: int) ->
 
     if problem.validation is not None:
         finalists, chosen, reason = choose_on_validation(problem, finalists)
-    elif estimator == "ERM" or len(options.weights) == 1:
+    elif penalty is None or len(options.weights) == 1:
         chosen, reason = usable[0], "There was one candidate, so nothing was tuned but the step to stop at."
     elif needless:
         chosen, reason = erm, "No penalty was applied, because the held-out rows do not reject the invariance of ERM."
     else:
         chosen, reason = _choose_on_path(usable, path, erm)
-    if chosen.stage != "penalised":
+    if penalty is None or chosen.stage != "penalised":
         return Choice([*screened, *finalists], chosen, reason)
     rank = components(problem)
     if rank:
@@ -86,11 +87,11 @@ def tune(problem: Problem, estimator: str, term_of: np.ndarray, classes: int) ->
     return Choice([*screened, *finalists], chosen, reason, parent)
 
 
-def _erm(problem: Problem, used: np.ndarray) -> Candidate:
+def _erm(problem: TrainingProblem, used: np.ndarray) -> Candidate:
     return assess(problem, train(problem, problem.start), "ERM", used)
 
 
-def _by_search(problem: Problem, term_of: np.ndarray, classes: int, erm: Candidate | None) -> Choice | None:
+def _by_search(problem: TrainingProblem, term_of: np.ndarray, classes: int, erm: Candidate | None) -> Choice | None:
     """The full fit on the best set of inputs, if a search applies. ``erm`` is given when the inputs are many."""
     options = problem.options
     if not options.search or not options.holdout or options.sets_penalty or len(problem.training) < 2:
@@ -104,14 +105,14 @@ def _by_search(problem: Problem, term_of: np.ndarray, classes: int, erm: Candida
     return Choice([*screened, refit], refit, reason, parent) if refit.usable else None
 
 
-def _refit(problem: Problem, winner: Candidate) -> Candidate:
+def _refit(problem: TrainingProblem, winner: Candidate) -> Candidate:
     restricted = problem.with_inputs(lambda inputs: inputs * winner.used)
     fit = train(restricted, winner.fit.params if winner.usable else problem.start)
     # On these rows a quick fit may fail the test by underfitting, and a full one by overfitting.
     strict = assess(restricted, fit, "refit", winner.used, tested=tested_rows(restricted))
     violation = min(winner.violation, strict.violation)
     refit = assess(restricted, fit, "refit", winner.used)
-    return replace(refit, violation=violation, transfer=winner.transfer, doubt=winner.doubt)
+    return replace(refit, violation=violation, transfer=winner.transfer, caveat=winner.caveat)
 
 
 def _search_reason(count: int, displaced: bool) -> str:

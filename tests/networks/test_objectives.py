@@ -1,3 +1,4 @@
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,11 +9,20 @@ from scipy import special
 
 from causalstats.data import Rows
 from causalstats.likelihoods import LIKELIHOODS
-from causalstats.networks.objectives import Penalty, layer_names, objective
-from causalstats.networks.problem import Problem
+from causalstats.networks.estimators import ESTIMATORS
+from causalstats.networks.objectives import layer_names, objective
+from causalstats.networks.problem import TrainingProblem
 from causalstats.predictors import ACTIVATIONS, MLP
 
-PENALTIES = [Penalty("CoCo", 3.0, 0.5, ("weight0", "bias1")), *(Penalty(name, 3.0) for name in ("IRM", "VREx", "RVP"))]
+
+def penalty_of(name, weight, mixture=0.0, layers=()):
+    return replace(ESTIMATORS[name].penalty, weight=weight, mixture=mixture, layers=layers)
+
+
+PENALTIES = [
+    penalty_of("CoCo", 3.0, 0.5, ("weight0", "bias1")),
+    *(penalty_of(name, 3.0) for name in ("IRM", "VREx", "RVP")),
+]
 
 
 def make(family="gaussian", hidden=(), exogenous=(False, False, False), rows=30):
@@ -37,7 +47,7 @@ def make(family="gaussian", hidden=(), exogenous=(False, False, False), rows=30)
         None,
         None,
     )
-    return SimpleNamespace(problem=Problem(*fields), params=params, environments=environments)
+    return SimpleNamespace(problem=TrainingProblem(*fields), params=params, environments=environments)
 
 
 def test_linear_penalties_equal_their_closed_forms():
@@ -50,11 +60,11 @@ def test_linear_penalties_equal_their_closed_forms():
     coco = np.mean(np.sum((gradients * [1, *slopes[1:]]) ** 2, axis=1))
     irm = np.mean([np.mean(error * eta) ** 2 for error, eta in zip(errors, outputs, strict=True)])
     expected = {
-        Penalty("CoCo", 2.0, 1.0, ("weight0",)): coco,
-        Penalty("CoCo", 2.0, 0.25, ("weight0",)): 0.25 * coco + 0.75 * irm,
-        Penalty("IRM", 2.0): irm,
-        Penalty("VREx", 2.0): risks.var(),
-        Penalty("RVP", 2.0): risks.std(),
+        penalty_of("CoCo", 2.0, 1.0, ("weight0",)): coco,
+        penalty_of("CoCo", 2.0, 0.25, ("weight0",)): 0.25 * coco + 0.75 * irm,
+        penalty_of("IRM", 2.0): irm,
+        penalty_of("VREx", 2.0): risks.var(),
+        penalty_of("RVP", 2.0): risks.std(),
     }
     for penalty, size in expected.items():
         assert objective(own.problem, penalty, own.params, [own.environments]) == pytest.approx(
@@ -63,7 +73,7 @@ def test_linear_penalties_equal_their_closed_forms():
 
 
 @pytest.mark.parametrize("family", LIKELIHOODS)
-@pytest.mark.parametrize("penalty", PENALTIES, ids=lambda penalty: penalty.estimator)
+@pytest.mark.parametrize("penalty", PENALTIES, ids=lambda penalty: penalty.terms.__name__)
 def test_gradients_agree_with_finite_differences(family, penalty):
     own = make(family, hidden=(3,))
 
@@ -75,7 +85,7 @@ def test_gradients_agree_with_finite_differences(family, penalty):
 
 
 def test_two_batches_give_an_unbiased_penalty_and_one_does_not():
-    own, penalty = make(rows=4), Penalty("IRM", 1.0)
+    own, penalty = make(rows=4), penalty_of("IRM", 1.0)
     batches = [[rows.take(np.array([at])) for rows in own.environments] for at in range(4)]
     whole = objective(own.problem, penalty, own.params, [own.environments])
     pairs = [objective(own.problem, penalty, own.params, [first, second]) for first in batches for second in batches]

@@ -3,7 +3,7 @@ import pytest
 
 from causalstats.data import Rows
 from causalstats.likelihoods import LIKELIHOODS
-from causalstats.networks.invariance import invariance_test
+from causalstats.networks.residual_tests import invariance_test
 
 
 def rejection_rate(environments=3, rows=600, drift=0.0, cluster=1, weighted=False, repeats=300):

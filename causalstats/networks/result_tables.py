@@ -6,16 +6,16 @@ import numpy as np
 import pandas as pd
 
 from causalstats.data import Design, Layout, Rows
-from causalstats.networks.options import Options
+from causalstats.networks.options import TrainingOptions
 from causalstats.networks.preparation import Scaling, subsample
-from causalstats.networks.problem import Problem
+from causalstats.networks.problem import TrainingProblem
 from causalstats.networks.tuning import Choice
 from causalstats.predictors import Parameters
 
 _SHUFFLED_CELLS = 500_000  # Rows times terms, which bounds the time spent on importance.
 
 
-def candidates(choice: Choice, names: np.ndarray, unit: float, options: Options) -> pd.DataFrame:
+def candidates(choice: Choice, names: np.ndarray, unit: float, options: TrainingOptions) -> pd.DataFrame:
     """One row for each network that was trained."""
     records = []
     for own in choice.candidates:
@@ -51,7 +51,7 @@ def history(choice: Choice, unit: float) -> pd.DataFrame:
     return pd.concat(runs, ignore_index=True)
 
 
-def performance(problem: Problem, params: Parameters, design: Design, unit: float) -> pd.DataFrame:
+def performance(problem: TrainingProblem, params: Parameters, design: Design, unit: float) -> pd.DataFrame:
     """Risk and accuracy in each environment, on its training rows and on its held-out rows."""
 
     def measures(rows: Rows, prefix: str) -> dict[str, float]:
@@ -68,7 +68,9 @@ def performance(problem: Problem, params: Parameters, design: Design, unit: floa
     return pd.DataFrame([records[number] for number in present], index=labels)
 
 
-def importance(problem: Problem, params: Parameters, layout: Layout, scaling: Scaling, unit: float) -> pd.Series:
+def importance(
+    problem: TrainingProblem, params: Parameters, layout: Layout, scaling: Scaling, unit: float
+) -> pd.Series:
     """For each term, the rise in held-out risk when its columns are shuffled among the rows."""
     terms = {name: np.flatnonzero(np.isin(scaling.positions, columns)) for name, columns in layout.terms.items()}
     terms = {name: inputs for name, inputs in terms.items() if inputs.size}

@@ -8,9 +8,9 @@ import numpy as np
 from causalstats.data import Rows
 from causalstats.exceptions import OptionError
 from causalstats.networks.candidates import LEAST_GAIN, Candidate, assess
-from causalstats.networks.objectives import Penalty, layer_names
+from causalstats.networks.objectives import WeightedPenalty, layer_names
 from causalstats.networks.preparation import NARROW, subsample
-from causalstats.networks.problem import Problem, evaluate
+from causalstats.networks.problem import TrainingProblem, evaluate
 from causalstats.networks.training import Patience, batch_size, train
 from causalstats.predictors import MLP, Parameters
 
@@ -20,12 +20,12 @@ _SPARE_COMPONENTS = 5
 _LEAST_SHARE = 0.03  # Of ERM's gain over a constant, below which a penalised fit has collapsed.
 
 
-def ladder(estimator: str) -> list[float]:
-    """The default weights. RVP's penalty is the square root of V-REx's, and so are its weights."""
-    return [weight**0.5 if estimator == "RVP" else weight for weight in _LADDER]
+def ladder(penalty: WeightedPenalty) -> list[float]:
+    """The default weights. Those of a penalty that is a square root are square roots too."""
+    return [weight**0.5 if penalty.root else weight for weight in _LADDER]
 
 
-def components(problem: Problem) -> int:
+def components(problem: TrainingProblem) -> int:
     """How many principal components of the last hidden layer the penalty acts on; 0 for the whole predictor."""
     options, predictor = problem.options, problem.predictor
     possible = isinstance(predictor, MLP) and bool(predictor.hidden)
@@ -38,22 +38,24 @@ def components(problem: Problem) -> int:
     return len(problem.constant) + _SPARE_COMPONENTS if possible and wide and left_open else 0
 
 
-def penalty_of(problem: Problem, estimator: str) -> Penalty:
-    """The estimator's penalty, with the options' defaults filled in and a weight of 1."""
+def with_options(problem: TrainingProblem, penalty: WeightedPenalty) -> WeightedPenalty:
+    """The penalty with its layers and its mixture, if it has CoCo's terms."""
     options = problem.options
-    if estimator != "CoCo":
-        return Penalty(estimator, 1.0)
+    if not penalty.mixture:
+        return penalty
     if components(problem):
         # A component mixes causal and spurious features, so CoCo's own terms vanish only near a constant.
         mixture = _LAST_LAYER_MIXTURE if options.mixture is None else options.mixture
-        return Penalty(estimator, 1.0, mixture, ("weight0",))
+        return replace(penalty, mixture=mixture, layers=("weight0",))
     layers = layer_names(problem.start, "first" if options.layers is None else options.layers)
-    return Penalty(estimator, 1.0, 1.0 if options.mixture is None else float(options.mixture), layers)
+    return replace(
+        penalty, mixture=penalty.mixture if options.mixture is None else float(options.mixture), layers=layers
+    )
 
 
-def penalised_path(problem: Problem, penalty: Penalty, erm: Candidate) -> list[Candidate]:
+def penalised_path(problem: TrainingProblem, penalty: WeightedPenalty, erm: Candidate) -> list[Candidate]:
     """A candidate for each weight. The default ladder ends at the first fit that collapses or diverges."""
-    options, default = problem.options, ladder(penalty.estimator)
+    options, default = problem.options, ladder(penalty)
     wanted = [weight for weight in options.weights or default if weight]
     rank = components(problem)
     warm = (
@@ -80,8 +82,8 @@ def penalised_path(problem: Problem, penalty: Penalty, erm: Candidate) -> list[C
 
 
 def _last_layer(
-    problem: Problem, erm: Candidate, rank: int
-) -> tuple[Problem, Parameters, Callable[[Parameters], Parameters]]:
+    problem: TrainingProblem, erm: Candidate, rank: int
+) -> tuple[TrainingProblem, Parameters, Callable[[Parameters], Parameters]]:
     """The linear problem on the leading components of ERM's features, its start, and the way back to the network.
 
     With all weights free, a wide network meets a penalty by memorising the noise of its training rows.

@@ -7,14 +7,14 @@ import numpy as np
 from causalstats.data import Rows
 from causalstats.networks.candidates import LEAST_GAIN, Candidate, assess
 from causalstats.networks.preparation import NARROW
-from causalstats.networks.problem import Problem
+from causalstats.networks.problem import TrainingProblem
 from causalstats.networks.training import batch_size, train, weight_decay
 
 _DECAY_FACTORS = (3, 10, 30, 100, 300)
 _LEAST_KEPT = 0.2  # The share of a lighter decay's gain below which a fit has collapsed.
 
 
-def tunes_decay(problem: Problem) -> bool:
+def tunes_decay(problem: TrainingProblem) -> bool:
     """Whether fits that weight decay keeps simple compete with those that are stopped early.
 
     With many inputs, a run that is stopped early keeps most of its random start. The training rows hardly see that
@@ -25,7 +25,7 @@ def tunes_decay(problem: Problem) -> bool:
     return wide and problem.validation is not None and problem.options.weight_decay is None
 
 
-def decay_path(problem: Problem, erm: Candidate) -> list[Candidate]:
+def decay_path(problem: TrainingProblem, erm: Candidate) -> list[Candidate]:
     """ERM, run to the end at each weight decay above the default, until it crushes the fit."""
     path: list[Candidate] = []
     for factor in _DECAY_FACTORS:
@@ -38,11 +38,11 @@ def decay_path(problem: Problem, erm: Candidate) -> list[Candidate]:
     return path
 
 
-def with_decay(problem: Problem, decay: float) -> Problem:
+def with_decay(problem: TrainingProblem, decay: float) -> TrainingProblem:
     return replace(problem, options=replace(problem.options, weight_decay=decay), stops_early=False)
 
 
-def as_trained(problem: Problem) -> Problem:
+def as_trained(problem: TrainingProblem) -> TrainingProblem:
     """For balanced accuracy all classes get the same weight, since the likeliest class is then the best answer."""
     if problem.options.criterion != "balanced_accuracy":
         return problem
@@ -62,7 +62,9 @@ def as_trained(problem: Problem) -> Problem:
     )
 
 
-def choose_on_validation(problem: Problem, finalists: list[Candidate]) -> tuple[list[Candidate], Candidate, str]:
+def choose_on_validation(
+    problem: TrainingProblem, finalists: list[Candidate]
+) -> tuple[list[Candidate], Candidate, str]:
     """The one-standard-error rule. The best score in one environment is often luck that the next does not repeat."""
     usable = [candidate for candidate in finalists if candidate.usable]
     good_enough = sum(problem.validation_score(min(usable, key=lambda own: own.validation).fit.params))

@@ -13,7 +13,7 @@ _UNITS_PER_MOMENT = 5
 
 
 def invariance_test(
-    family: Likelihood, outputs: list[np.ndarray], environments: Environments, with_inputs: bool = True
+    likelihood: Likelihood, outputs: list[np.ndarray], environments: Environments, with_inputs: bool = True
 ) -> TestResult:
     """Test that the means of u, u'f and u x agree across environments, for the residual u and the output f.
 
@@ -26,14 +26,15 @@ def invariance_test(
     if len(environments) < 2:
         return TestResult.unavailable("there is only one environment")
     instruments = _instruments(outputs, environments) if with_inputs else np.zeros(0, dtype=int)
-    moments = [_moments(family, eta, rows, instruments) for eta, rows in zip(outputs, environments, strict=True)]
+    moments = [_moments(likelihood, eta, rows, instruments) for eta, rows in zip(outputs, environments, strict=True)]
     return _test(moments, environments)
 
 
-def equal_errors_test(family: Likelihood, outputs: list[np.ndarray], environments: Environments) -> TestResult:
+def equal_errors_test(likelihood: Likelihood, outputs: list[np.ndarray], environments: Environments) -> TestResult:
     """Test that the means of the residual and of the loss agree across environments. Unequal noise fails it."""
     moments = [
-        np.column_stack([family.residual(eta, rows.endog), family.loss(eta, rows.endog)]) * rows.weights_at()[:, None]
+        np.column_stack([likelihood.residual(eta, rows.endog), likelihood.loss(eta, rows.endog)])
+        * rows.weights_at()[:, None]
         for eta, rows in zip((eta.astype(float) for eta in outputs), environments, strict=True)
     ]
     return _test(moments, environments)
@@ -67,9 +68,9 @@ def _instruments(outputs: list[np.ndarray], environments: Environments) -> np.nd
     return used[np.argsort(-strength)[:_MOST_INSTRUMENTS]]
 
 
-def _moments(family: Likelihood, eta: np.ndarray, rows: Rows, instruments: np.ndarray) -> np.ndarray:
+def _moments(likelihood: Likelihood, eta: np.ndarray, rows: Rows, instruments: np.ndarray) -> np.ndarray:
     eta = eta.astype(float)
-    residual = family.residual(eta, rows.endog) * rows.weights_at()[:, None]
+    residual = likelihood.residual(eta, rows.endog) * rows.weights_at()[:, None]
     return np.column_stack([residual, (residual * eta).sum(axis=1), residual[:, :1] * rows.exog[:, instruments]])
 
 
