@@ -1,5 +1,6 @@
 """The results of an estimator with coefficients."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -16,8 +17,9 @@ from causalstats.inference.freedom import Freedom
 from causalstats.inference.hypothesis import critical_value, two_sided_pvalue
 from causalstats.inference.resampling import Refit, resample
 from causalstats.likelihoods import Likelihood, as_likelihood
-from causalstats.results import plots
+from causalstats.results import plots, report
 from causalstats.results.bootstrap import BootstrapResults
+from causalstats.results.by_class import split_by_class
 from causalstats.results.contrasts import contrast_covariance, read_hypothesis, t_results, wald_results
 from causalstats.results.labels import label_matrix, label_rows, label_vector
 from causalstats.results.record import Record
@@ -116,6 +118,11 @@ class Results(Record):
     def model(self) -> SimpleNamespace:
         """The names under which statsmodels' ``summary_col`` looks for the outcome and the columns."""
         return SimpleNamespace(endog_names=self.layout.outcome, exog_names=self.layout.coefficient_names)
+
+    @property
+    def by_class(self) -> list[Any]:
+        """For statsmodels' ``summary_col``: a multinomial result as one for each class, and any other as it is."""
+        return split_by_class(self)
 
     def cov_params(self) -> Any:
         """The covariance of the coefficients."""
@@ -224,6 +231,10 @@ class Results(Record):
         """Draw the estimates with their intervals, and return the matplotlib axes."""
         return plots.estimates({self.estimator: self.tidy(alpha)}, plots.shown(self.layout, terms), ax)
 
+    def report(self, path: str | os.PathLike[str], alpha: float = 0.05, title: str | None = None) -> None:
+        """Write one HTML file that needs no network: model, counts, estimates, diagnostics, plots and versions."""
+        report.of_fit(self, path, probability("alpha", alpha), title)
+
     # What an estimator overrides.
 
     @property
@@ -279,8 +290,12 @@ class Results(Record):
         """The summary's tables after the coefficients."""
         return []
 
+    def _report_sections(self, alpha: float) -> dict[str, list[Any]]:
+        """The estimator's own sections for a report: by heading, paragraphs of text, Tables and DataFrames."""
+        return {}
+
     def _report_plots(self) -> dict[str, Any]:
-        """The estimator's own plots for the bootstrap report: by caption, a function that draws on ``ax=``."""
+        """The estimator's own plots for a report: by caption, a function that draws on ``ax=``."""
         return {}
 
     def _near_misses(self, alpha: float) -> np.ndarray:

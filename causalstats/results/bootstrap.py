@@ -8,11 +8,13 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from causalstats.exceptions import OptionError, choose, listed, probability
 from causalstats.inference import intervals
 from causalstats.inference.resampling import Statistics, jackknife
 from causalstats.results import plots, report
+from causalstats.results.by_class import split_by_class
 from causalstats.results.labels import label_matrix, label_rows, label_vector
 from causalstats.results.record import Record
 from causalstats.results.summary import Summary, Table, interval_headers
@@ -20,6 +22,7 @@ from causalstats.results.summary import Summary, Table, interval_headers
 Transform = Callable[[np.ndarray], np.ndarray]
 """From coefficients (draws, coefficients) to the quantities of interest (draws, m)."""
 METHODS = ("default", "percentile", "basic", "studentized", "studentised", "bca")
+_LEVELS = np.array([0.001, 0.003, 0.01, 0.025, 0.05, 0.1, 0.2, 0.35, 0.5, 0.75, 0.999])
 _KINDS = {
     "pairs": "rows are drawn with replacement within each {sample}",
     "cluster": "whole clusters are drawn with replacement, within each {sample} that has enough of its own",
@@ -99,9 +102,33 @@ class BootstrapResults(Record):
         return label_vector(self.layout, self._errors)
 
     @property
+    def tvalues(self) -> Any:
+        """The estimates over ``bse``."""
+        return label_vector(self.layout, self.results.coefficients / np.where(self._errors > 0, self._errors, np.nan))
+
+    @property
+    def pvalues(self) -> Any:
+        """The alpha at which the default interval just reaches 0, interpolated between 0.001 and 0.999."""
+        low, high = np.transpose([self._limits(alpha, "default", False, None) for alpha in _LEVELS])
+        clearance = np.maximum.accumulate(np.maximum(low, -high), axis=1)
+        scores = np.array([np.interp(0.0, own, special.ndtri(_LEVELS / 2)) for own in clearance])
+        scores = np.where(clearance[:, -1] > 0, scores, special.ndtri(_LEVELS[-1] / 2))
+        return label_vector(self.layout, np.where(np.isnan(clearance[:, 0]), np.nan, 2 * special.ndtr(scores)).round(6))
+
+    @property
+    def model(self) -> Any:
+        """The names that statsmodels' ``summary_col`` looks for."""
+        return self.results.model
+
+    @property
     def selection_frequency(self) -> Any:
         """The share of replicates in which each coefficient is not 0."""
         return label_vector(self.layout, self._selected)
+
+    @property
+    def by_class(self) -> list[Any]:
+        """For statsmodels' ``summary_col``: a multinomial result as one for each class, and any other as it is."""
+        return split_by_class(self)
 
     def cov_params(self) -> Any:
         """The covariance of the draws."""
@@ -184,12 +211,12 @@ class BootstrapResults(Record):
         ax.axvline(self.results.coefficients[position], color="black", linewidth=1, label="estimate")
         ax.set(xlabel=plots.text(names[position]), ylabel="Replicates")
         ax.locator_params(axis="x", nbins=5)
-        ax.legend(frameon=False, fontsize="small")
+        plots.legend(ax, fontsize="small")
         return ax
 
     def report(self, path: str | os.PathLike[str], alpha: float = 0.05, title: str | None = None) -> None:
         """Write one HTML file that needs no network: model, counts, estimates, diagnostics, plots and versions."""
-        report.write(self, path, probability("alpha", alpha), title)
+        report.of_bootstrap(self, path, probability("alpha", alpha), title)
 
     # What an estimator overrides.
 

@@ -17,7 +17,7 @@ DATA = pd.DataFrame(
     {"site": SITE, "x": RNG.normal(size=900), "years": RNG.lognormal(SITE, 0.7), "n": RNG.integers(1, 4, 900)}
 )
 DATA["cases"] = RNG.poisson(DATA.years * np.exp(0.5 * DATA.x))
-DATA["z"] = np.log((DATA.cases + 0.5) / DATA.years) * (1 + SITE) + RNG.normal(size=900)
+DATA["z"] = np.log((DATA.cases + 0.5) / DATA.years) * (SITE - 0.5) + RNG.normal(size=900)
 DATA["y"] = DATA.x + DATA.years + RNG.normal(size=900)
 DATA["event"] = 1 * (RNG.logistic(size=900) < DATA.x + np.log(DATA.years) - 1)
 

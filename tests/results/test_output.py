@@ -1,14 +1,18 @@
 import csv
 import io
+import os
 import re
 from html.parser import HTMLParser
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
+from statsmodels.iolib.summary2 import summary_col
 
 import causalstats as cs
+from tests.data.cases import ERM, FUSION, LINEAR, over, study
 
 NAMES = ["<script>alert(1)</script>", "50%_a&b", "=1+1", r"$\oops$"]
 
@@ -97,3 +101,58 @@ def test_plots_draw_on_the_given_axes(model, results):
         assert draw(ax=ax) is ax
         assert ax.has_data()
         figure.canvas.draw()
+
+
+def test_names_that_start_with_an_underscore_stay_in_legends(results):
+    ax = cs.compare({"_first": results, "second": results}).plot()
+    assert [entry.get_text() for entry in ax.get_legend().get_texts()] == ["_first", "second"]
+
+
+def test_a_forest_plot_magnifies_small_units_and_not_small_effects():
+    data = study().assign(cents=lambda own: own.k * 1e5, idle=np.random.default_rng(1).normal(size=360))
+    fit = ERM.fit(data, "y ~ x + cents + idle")
+    ax = fit.plot()
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["x", "cents × 100,000", "idle"]
+    assert ax.lines[0].get_xdata() == pytest.approx(fit.params.iloc[1:] * [1, 1e5, 1])
+
+
+@over([ERM, FUSION])
+def test_a_fit_has_a_report_without_a_bootstrap(estimator, tmp_path, monkeypatch):
+    fit = estimator.fit(study(), "y ~ x")
+    sections = {"<b>Balance": ["1 < 2", pd.DataFrame({"mean": [0.125]}, ["<i>age"])]}
+    monkeypatch.setattr(type(fit), "_report_sections", lambda self, alpha: sections)
+    fit.report(tmp_path / "report.html", alpha=0.1)
+    page = Page((tmp_path / "report.html").read_text(encoding="utf-8"))
+    assert not page.tags & {"b", "i"}
+    facts = ("<b>Balance", "1 < 2", "<i>age", "0.1250", f"{fit.conf_int(0.1).loc['x', 0]:.4f}", *fit.summary(0.1).notes)
+    assert all(fact in page.text for fact in facts)
+
+
+def test_a_failed_report_leaves_the_earlier_one(tmp_path, monkeypatch):
+    def full(descriptor):
+        raise OSError("No space left on device")
+
+    path = tmp_path / "report.html"
+    path.write_text("earlier")
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match="No space"):
+        ERM.fit(study(), "y ~ x").report(path)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_summary_col_takes_every_kind_of_coefficients():
+    data = study()
+    classes = ERM.fit(data, "g ~ x", family="multinomial")
+    fits = [estimator.fit(data, "y ~ x") for estimator in LINEAR]
+    fits += [ERM.fit_arrays(data, exog=lambda own: own[["const", "x"]].to_numpy()), fits[1].bootstrap(50)]
+    table = summary_col([*fits, *classes.by_class, *classes.bootstrap(20).by_class], stars=True).tables[0]
+    assert table.loc["x"].iloc[len(fits) - 1] == f"{fits[1].params['x']:.4f}***"
+    assert table.loc["x"].iloc[-1].rstrip("*") == f"{classes.params.loc['x', 'c']:.4f}"
+
+
+def test_a_bootstraps_pvalues_agree_with_its_intervals():
+    noise = pd.DataFrame(np.random.default_rng(2).normal(size=(360, 12))).add_prefix("u")
+    boot = ERM.fit(study().join(noise), "y ~ x + " + " + ".join(noise)).bootstrap(300)
+    for alpha in (0.01, 0.05, 0.1, 0.5):
+        assert (boot.pvalues < alpha).equals(boot.conf_int(alpha).prod(axis=1) > 0)
+    assert (boot.pvalues - boot.results.pvalues).abs().max() < 0.2
