@@ -2,10 +2,10 @@
 
 from causalstats.data.basis import Basis
 from causalstats.data.design import Design, Samples
-from causalstats.data.encoder import caller_scope
 from causalstats.data.inputs import Inputs
 from causalstats.data.layout import Layout
 from causalstats.data.rows import Rows
 from causalstats.data.source import Source
+from causalstats.data.transforms import caller_scope
 
 __all__ = ["Basis", "Design", "Inputs", "Layout", "Rows", "Samples", "Source", "caller_scope"]

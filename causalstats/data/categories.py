@@ -1,5 +1,6 @@
 """Columns that name groups: factors, environments, clusters and classes."""
 
+import datetime
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -10,15 +11,16 @@ import pandas as pd
 
 from causalstats.exceptions import DataError, listed
 
-_DIGITS = r"[+\-−–]?[.,]?\d[\d\s.,'’_]*([eE][+-]?\d+)?"
-_NUMBER = re.compile(rf"[\s'\"(=~$€£¥+\-−–]*{_DIGITS}[\s%$€£¥)\"*\-]*")
-_MEASUREMENT = re.compile(
-    rf"\s*([<>≤≥]\s*{_DIGITS}|{_DIGITS}\s[^\W\d]{{1,4}}|[A-Z]{{3}}\s{_DIGITS}[.,]\d+"  # <0.1, 70 kg, USD 9.50
-    r"|[+-]?\d+[.,]\d+[^\W\d]{1,4}|\d{1,4}[-/]\d\d?[-/]\d{1,4}([ T].*)?|\d+:\d\d(:.*)?)\s*"  # 1.5mg, dates, times
-)
-_MARKUP = re.compile(r"\x1b\[[\d;]*m|\x00|</?[a-z]+>|&nbsp;|^\*\*(?=\w)|(?<=\w)\*\*$|(?<=\w)\.\s*$|(?<=\d)\.0$")
+_NUMBER = re.compile(r"[^\w<>≤≥]*\d[\d\s.,'’]*([eE][+-]?\d+)?[^\w+]*")  # With any sign, separators and currency.
+_NUMBER_FIRST = re.compile(r"\W*\d")  # Also bands, units, detection limits, dates and times.
+_MARKUP = re.compile(r"\x1b\[[\d;]*m|</?[a-z]+>|&nbsp;|\*\*(?=\w)|(?<=\w)(\*\*|\.0?)\s*$")
 _MANY_LEVELS = 24
 _MOST_EXAMINED = 1000
+_HOLDS = {
+    **dict.fromkeys(("integer", "floating", "mixed-integer-float", "decimal", "boolean"), "numbers"),
+    **dict.fromkeys(("string", "bytes"), "text"),
+    **dict.fromkeys(("date", "datetime", "datetime64"), "dates"),
+}
 
 
 def is_factor(column: pd.Series) -> bool:
@@ -34,12 +36,12 @@ def as_labels(column: pd.Series) -> pd.Series:
         return column
     if isinstance(levels.dtype, pd.StringDtype) and len(levels) > _MOST_EXAMINED:
         levels = levels[levels.str.strip() == ""]
-    blank = [level for level in levels.tolist() if isinstance(level, str) and not level.strip()]
+    blank = [level for level in levels.tolist() if isinstance(level, str | bytes) and not level.strip()]
     return column.cat.remove_categories(blank) if blank else column
 
 
-def from_codes(codes: np.ndarray, levels: pd.Index, name: Any) -> pd.Series:
-    return pd.Series(pd.Categorical.from_codes(codes, levels, validate=False), name=name, copy=False)
+def from_codes(codes: np.ndarray, levels: pd.Index, name: Any, ordered: bool = False) -> pd.Series:
+    return pd.Series(pd.Categorical.from_codes(codes, levels, ordered, validate=False), name=name, copy=False)
 
 
 def tally(codes: np.ndarray, levels: int, counts: np.ndarray | None = None) -> np.ndarray:
@@ -53,11 +55,23 @@ def used(column: pd.Series) -> pd.Index:
     return levels[tally(column.array.codes, len(levels)) > 0]
 
 
-def places(column: pd.Series, levels: Sequence[Any], name: str) -> np.ndarray:
+def written_as(column: pd.Series, kind: str) -> pd.Series:
+    """The labels as another table writes them: text for bytes, say. ``kind`` is the inferred type of its labels."""
+    levels = column.dtype.categories
+    if levels.inferred_type == kind or not len(found := used(column)):
+        return column
+    if (theirs := _HOLDS.get(kind)) and (own := _HOLDS.get(found.inferred_type)) and theirs != own:
+        raise DataError(f"{column.name!r} holds {theirs} in one table and {own} in another; give it one type.")
+    codes, written = pd.factorize(
+        pd.Index([_written_as(level, kind) for level in levels.tolist()], tupleize_cols=False)
+    )
+    return from_codes(np.append(codes, -1)[column.array.codes], written, column.name, column.dtype.ordered)
+
+
+def places(column: pd.Series, levels: Sequence[Any], name: Any) -> np.ndarray:
     """Where each of a column's own levels stands among ``levels``. It is an error if a row has another."""
-    known = {level: place for place, level in enumerate(levels)}
-    found = np.array([known.get(level, -1) for level in column.dtype.categories.tolist()], dtype=np.intp)
-    if (found < 0).any() and (unseen := [level for level in used(column).tolist() if level not in known]):
+    found, unseen = _looked_up(column, levels)
+    if unseen:
         raise DataError(
             f"{name!r} has the level {listed(unseen)}, which the model does not know; it knows {listed(levels)}. "
             "Recode or drop those rows."
@@ -65,12 +79,15 @@ def places(column: pd.Series, levels: Sequence[Any], name: str) -> np.ndarray:
     return found
 
 
-def numbered(column: pd.Series, levels: Sequence[Any]) -> np.ndarray:
+def numbered(given: pd.Series, levels: Sequence[Any]) -> np.ndarray:
     """Each row's place among ``levels``, or -1 if its label is missing or new. A known label, mistyped, is an error."""
-    column, known = as_labels(column), {level: place for place, level in enumerate(levels)}
-    if unseen := [level for level in used(column).tolist() if level not in known]:
-        refuse_ambiguous(pd.Index([*levels, *unseen], tupleize_cols=False), column.name)
-    return np.array([*(known.get(level, -1) for level in column.dtype.categories.tolist()), -1])[column.array.codes]
+    column, declared = as_labels(given), is_factor(given)
+    found, unseen = _looked_up(column, levels)
+    if unseen:
+        written_as(column, pd.Index(levels, tupleize_cols=False).inferred_type)
+        distinct = {_as_seen(level, declared): level for level in levels}.values()
+        refuse_ambiguous(pd.Index([*distinct, *unseen], tupleize_cols=False), column.name, declared)
+    return np.append(found, -1)[column.array.codes]
 
 
 def same_values(column: pd.Series, read: pd.Series) -> bool:
@@ -86,56 +103,92 @@ def stack(parts: Sequence[pd.Series]) -> pd.Series:
     name, factors = parts[0].name, [as_labels(part) for part in parts]
     lists = [part.dtype.categories for part in factors if len(part.dtype.categories)] or [pd.Index([])]
     if len({own.dtype.kind in "biuf" for own in lists}) > 1:
-        for factor in factors:
-            refuse_numbers_as_text(factor)
+        for own in lists:
+            refuse_numbers_as_labels(own, name)
         raise DataError(f"{name!r} holds numbers in one table and text in another; give it one type.")
     levels = lists[0].append(lists[1:]).unique()
     if all(own.is_monotonic_increasing for own in lists):  # Otherwise the caller declared an order.
         levels = pd.factorize(levels, sort=True)[1]
-    return from_codes(np.concatenate([part.array.set_categories(levels).codes for part in factors]), levels, name)
+    codes = np.concatenate([part.array.set_categories(levels).codes for part in factors])
+    return from_codes(codes, levels, name, factors[0].dtype.ordered)
 
 
-def refuse_ambiguous(levels: pd.Index, name: Any) -> None:
-    """Raise if two labels look like one typed in two ways, or if numbers are too large to tell labels apart."""
+def refuse_ambiguous(levels: pd.Index, name: Any, declared: bool = False) -> None:
+    """Raise if two labels look like one typed in two ways, or if numbers are too large to tell labels apart.
+
+    In a factor that the user ``declared``, by its dtype or by ``C()``, case and punctuation tell labels apart.
+    """
     if levels.dtype.kind == "f" and (huge := levels[np.abs(levels) >= 2**53]).size:
         raise DataError(f"{name!r} has the label {huge[0]:g}, which is infinite or too large to be exact. Use text.")
     if levels.dtype.kind in "biufmM":
         return
     seen: dict[str, Any] = {}
     for level in levels.tolist():
-        if (other := seen.setdefault(_as_seen(str(level)), level)) != level:
+        if (other := seen.setdefault(_as_seen(level, declared), level)) != level:
             show = ascii if len({unicodedata.normalize("NFC", repr(own)) for own in (other, level)}) == 1 else repr
+            cased = _as_seen(other, True) != _as_seen(level, True)
             raise DataError(
                 f"{name!r} has the labels {show(other)} and {show(level)}, which differ only in case, spaces or form. "
-                "Make them the same, for instance with .str.strip().str.lower(), or rename one."
+                "Make them the same, for instance with .str.strip().str.lower(), or "
+                f"{'give the column the category dtype if they are two' if cased else 'rename one'}."
             )
 
 
-def refuse_numbers_as_text(column: pd.Series) -> None:
-    """Raise if a column of text is mostly numbers or measurements, which would silently become a factor."""
-    levels = column.dtype.categories
+def refuse_numbers_as_labels(levels: pd.Index, name: Any, declared: bool = False) -> None:
+    """Raise if a measurement would silently become a factor: numbers read as text, or with a label for some values."""
     if len(levels) <= 2 or levels.dtype.kind in "biufmM":
         return
-    texts = [str(level) for level in levels[:: max(len(levels) // _MOST_EXAMINED, 1)].tolist()]
-    others = [text for text in texts if not _NUMBER.fullmatch(text)]
-    if len(texts) > _MANY_LEVELS:
-        others = [text for text in others if not _MEASUREMENT.fullmatch(text)]
-    elif others and all(re.fullmatch(r"\s*([<>≤≥]=?\s*\d+|\d+\s*(\+|[-–]\s*\d+))\s*", text) for text in others):
-        return  # Bands, such as 1, 2 and 3+.
-    if len(others) <= len(texts) / 2:
+    examined = levels[:: max(len(levels) // _MOST_EXAMINED, 1)].tolist()
+    if declared:
+        if levels.inferred_type in ("mixed", "mixed-integer") and any(isinstance(own, int | float) for own in examined):
+            raise DataError(
+                f"{name!r} holds numbers, with the labels {listed([own for own in levels if isinstance(own, str)], 3)} "
+                "for some of them. Read a Stata or SPSS file with convert_categoricals=False, and set the codes for "
+                "missing values to NaN. If it is a factor, wrap it in C()."
+            )
+        return
+    texts = [str(_written_as(level, "string")) for level in examined]
+    numeric = _NUMBER_FIRST.match if len(texts) > _MANY_LEVELS else _NUMBER.fullmatch
+    others = [text for text in texts if not numeric(text)]
+    bands = bool(others) and all(map(_NUMBER_FIRST.match, others))  # Such as 1, 2 and 3+.
+    if len(others) <= len(texts) / 2 and not bands:
         unreadable = levels[pd.isna(pd.to_numeric(levels.astype(str), errors="coerce"))]
         raise DataError(
-            f"{column.name!r} holds numbers or dates that were read as text, such as "
+            f"{name!r} holds numbers or dates that were read as text, such as "
             f"{listed(unreadable if len(unreadable) else levels, 3)}. Convert it with pd.to_numeric, or read the file "
             "with decimal=, thousands= or na_values=. If it is a factor, give it the category dtype or wrap it in C()."
         )
 
 
-def _as_seen(text: str) -> str:
-    """What a reader takes a label to be, without its case, spacing, markup or Unicode form."""
-    if not text.isascii():
-        text = "".join(part for part in unicodedata.normalize("NFKC", text) if unicodedata.category(part) != "Cf")
-    return " ".join((text if text.isalnum() else _MARKUP.sub("", text)).casefold().split())
+def _looked_up(column: pd.Series, levels: Sequence[Any]) -> tuple[np.ndarray, list[Any]]:
+    """The place among ``levels`` of each of the column's own, or -1; and those with -1 that some row has."""
+    known, own = {level: place for place, level in enumerate(levels)}, column.dtype.categories.tolist()
+    if all(level in known for level in own):
+        return np.array([known[level] for level in own], dtype=np.intp), []
+    kind = pd.Index(levels, tupleize_cols=False).inferred_type
+    found = np.array([known.get(_written_as(level, kind), -1) for level in own], dtype=np.intp)
+    return found, [own[at] for at in np.flatnonzero((found < 0) & (tally(column.array.codes, len(own)) > 0))]
+
+
+def _written_as(label: Any, kind: str) -> Any:
+    if kind == "string" and isinstance(label, bytes):
+        return label.decode(errors="backslashreplace")
+    if kind == "bytes" and isinstance(label, str):
+        return label.encode()
+    if _HOLDS.get(kind) == "dates" and isinstance(label, datetime.date):
+        moment = pd.Timestamp(label)
+        return moment.date() if kind == "date" and moment == moment.normalize() else moment
+    return label
+
+
+def _as_seen(label: Any, declared: bool) -> str:
+    """What a reader takes a label to be: without its type, spacing or Unicode form; if undeclared, case and markup."""
+    text = label if isinstance(label, str) else str(_written_as(label, "string"))
+    if not text.isalnum():
+        text = " ".join((text if declared else _MARKUP.sub("", text)).split())
+    if not (text.isascii() and text.isprintable()):
+        text = "".join(filter(str.isprintable, unicodedata.normalize("NFKC", text))).strip()
+    return text if declared else text.casefold()
 
 
 def _factorise(column: pd.Series) -> tuple[np.ndarray, pd.Index]:

@@ -48,7 +48,7 @@ def numbers(column: pd.Series, remedy: str = "Convert it to numbers.") -> np.nda
     """The column as float64, with NaN where it is missing."""
     column = tidy(column)
     if categories.is_factor(column):
-        categories.refuse_numbers_as_text(column)
+        categories.refuse_numbers_as_labels(column.dtype.categories, column.name, column.dtype.ordered)
         raise DataError(f"{column.name!r} holds labels ({listed(column.cat.categories, 3)}), not numbers. {remedy}")
     if column.dtype.kind in "mM":
         raise DataError(
@@ -58,15 +58,18 @@ def numbers(column: pd.Series, remedy: str = "Convert it to numbers.") -> np.nda
     return column.to_numpy(dtype=float, na_value=np.nan) if column.dtype != np.float64 else column.to_numpy()
 
 
-def outcome(column: pd.Series, family: Likelihood) -> tuple[np.ndarray, tuple[Any, ...]]:
-    """A complete outcome column as numbers, and its classes: (non-event, event) for a binary outcome."""
+def outcome(column: pd.Series, family: Likelihood, declared: bool = False) -> tuple[np.ndarray, tuple[Any, ...]]:
+    """A complete outcome column as numbers, and its classes: (non-event, event) for a binary outcome.
+
+    ``declared`` says that the user gave it a categorical dtype.
+    """
     name, column = column.name, tidy(column)
     is_label = categories.is_factor(column) or column.dtype.kind == "b"
     if family.labels == "always" or (family.labels == "sometimes" and is_label):
         column = categories.as_labels(column)
         found = categories.used(column)
         limits.enforce(len(found), limits.CLASSES, f"The number of classes in {name!r}", "Is it continuous?")
-        categories.refuse_ambiguous(found, name)
+        categories.refuse_ambiguous(found, name, declared)
         classes = tuple(found.tolist())
         values = categories.places(column, classes, name).astype(float)[column.array.codes]
         return values, family.check(values, name, classes)

@@ -14,7 +14,7 @@ from causalstats.data import limits
 from causalstats.data.basis import Basis
 from causalstats.data.layout import Layout
 from causalstats.data.moments import Moments
-from causalstats.data.rows import Index, Rows
+from causalstats.data.rows import Index, Rows, in_batches
 from causalstats.data.terms import term_name
 from causalstats.exceptions import listed
 from causalstats.likelihoods import Likelihood
@@ -179,12 +179,12 @@ class Design:
     @cached_property
     def roots(self) -> np.ndarray:
         """(samples, columns + 2, k + 1): least squares on these few rows is least squares on the sample."""
-        return self.basis.roots(self.moments)
+        return self._by_sample(lambda roots: roots, len(self.layout.names) + 2)
 
     @cached_property
     def grams(self) -> np.ndarray:
         """(samples, k + 1, k + 1): weighted cross-products of the standardised ``[exog, endog]``."""
-        return self.roots.mT @ self.roots
+        return self._by_sample(lambda roots: roots.mT @ roots, len(self.basis.kept) + 1)
 
     def notes(self) -> list[str]:
         """What a reader should know about the columns that were left out, and about labels that look like slips."""
@@ -201,3 +201,12 @@ class Design:
             stray = [label for label, count in zip(self.samples.labels, counts, strict=True) if count <= 2]
             notes.append(f"Only one or two rows have the environment {listed(stray)}; check that it is not mistyped.")
         return notes
+
+    def _by_sample(self, of_roots: Callable[[np.ndarray], np.ndarray], height: int) -> np.ndarray:
+        """A matrix for each sample, filled a few at a time so that no second array of that size is needed."""
+        size, width = len(self.samples), len(self.basis.kept) + 1
+        with limits.memory_for(f"A summary of {width - 1:,} columns in {size:,} samples", "Use fewer of either."):
+            found = np.empty((size, height, width))
+        for batch in in_batches(np.arange(size), height * width):
+            found[batch] = of_roots(self.basis.roots(self.moments.take(batch)))
+        return found

@@ -12,8 +12,8 @@ from causalstats.exceptions import DataError
 _LEARNING = frozenset({"bs", "cc", "cr", "cs", "center", "poly", "scale", "standardize"})
 _WHOLE_COLUMN = frozenset(
     {"mean", "average", "median", "std", "var", "min", "max", "sum", "ptp", "quantile", "percentile", "rank"}
-    | {"zscore", "qcut", "cumsum", "cumprod", "shift", "diff", "lag", "rolling", "groupby", "factorize"}
-    | {"nanmean", "nanmedian", "nanstd", "nanmin", "nanmax"}
+    | {"qcut", "cumsum", "cumprod", "shift", "diff", "lag", "rolling", "groupby", "factorize"}
+    | {"nanmean", "nanmedian", "nanstd", "nanmin", "nanmax", "ffill", "bfill", "interpolate", "pct_change", "ewm"}
 )
 _FOR_MISSING = frozenset({"fillna", "isna", "isnull", "notna", "notnull", "isnan", "nan_to_num"})
 _MODULES = frozenset({"np", "pd", "contr"})
@@ -62,12 +62,12 @@ class Expression:
     ----------
     code : the text with an identifier in place of each quoted name
     variables : the names that are read as values, and so could be columns, by their identifiers in ``code``
-    names : every name, called or read
-    learns : whether it has a transform that learns from the training rows, such as ``center``
-    learning_inputs : the code that is fed to those transforms, innermost first
+    names, called : every name, and the plain names that are called
+    required : the variables without which a row has no value; not ``x`` in ``x.fillna(0)`` or in ``x.shift()``
     reads_other_rows : whether it plainly depends on other rows without remembering them, as ``x - x.mean()`` does
-    takes_missing : whether it deals with missing values itself, as ``x.fillna(0)`` does
+    reads_index : whether it refers to the frame's index, as ``x.groupby(level="firm")`` does
     takes_labels : whether it only names a column, or makes a factor of it
+    takes_codes : whether it reads the places of a column's levels, as ``x.cat.codes`` does
     takes_booleans : whether it uses them as truth values, and not as 0 and 1
     """
 
@@ -87,11 +87,19 @@ class Expression:
         }
         self.names = [_unalias(node.id) for node in names]
         self.variables = {node.id: _unalias(node.id) for node in names if node not in code}
-        learning = [call for call in reversed(calls) if calls[call] in _LEARNING]
-        self.learns = bool(learning)
-        self.learning_inputs = [ast.unparse(call.args[0]) for call in learning if call.args]
-        self.reads_other_rows = bool(verbs & _WHOLE_COLUMN)
-        self.takes_missing = bool(verbs & _FOR_MISSING)
+        self.called = [call.func.id for call in calls if isinstance(call.func, ast.Name)]
+
+        def inside(wanted: Collection[str]) -> set[ast.Name]:
+            found = (call for call, name in calls.items() if name.rpartition(".")[2] in wanted)
+            return {node for call in found for node in ast.walk(call) if isinstance(node, ast.Name)}
+
+        filled, elsewhere = {node.id for node in inside(_FOR_MISSING)}, inside(_WHOLE_COLUMN - {"factorize"})
+        needed = [node for node in names if node not in code and node not in elsewhere and node.id not in filled]
+        self.required = [_unalias(node.id) for node in needed]
+        words = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+        self.reads_index = "index" in words or ("groupby" in verbs and "level=" in ast.unparse(self._tree))
+        self.reads_other_rows = bool(verbs & _WHOLE_COLUMN) or self.reads_index
+        self.takes_codes = bool(words & {"cat", "codes"})
         self.takes_labels = bool(re.fullmatch(r"\w+|[CI]\(\w+(,.*)?\)", self.code))
         logical = any(isinstance(node, ast.Invert | ast.BitAnd | ast.BitOr | ast.BitXor) for node in nodes)
         self.takes_booleans = self.takes_labels or logical or bool(verbs & {"where", "mask"})
@@ -99,7 +107,9 @@ class Expression:
     def is_harmless(self, values: Collection[str], vouched: Collection[str] = ()) -> bool:
         """Whether this is only arithmetic on ``values``, known transforms and functions that the user vouches for."""
         # formulaic pastes the text of a transform that learns between double quotes, and compiles that.
-        if (self.learns or vouched) and any(character in ast.unparse(self._tree) for character in '"\\'):
+        if (vouched or not _LEARNING.isdisjoint(self.called)) and any(
+            character in ast.unparse(self._tree) for character in '"\\'
+        ):
             return False
 
         def allows(node: ast.AST) -> bool:

@@ -14,7 +14,8 @@ _COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 
 def library(data: Any) -> str:
     """The package that ``data`` comes from, found without importing it."""
-    return type(data).__module__.partition(".")[0]
+    package = type(data).__module__.partition(".")[0]
+    return "dask" if package == "dask_expr" else package  # Where Dask kept its frames before 2025.
 
 
 def is_table(data: Any) -> bool:
@@ -76,11 +77,11 @@ def find(names: pd.Index, name: str, role: str) -> str:
 def pick(frame: pd.DataFrame, name: str, role: str) -> pd.Series:
     """The one column, or else the level of the index, called ``name``. It has a fresh index."""
     if name not in frame.columns and name in frame.index.names:
-        return pd.Series(frame.index.get_level_values(name))
+        return _plain(pd.Series(frame.index.get_level_values(name)))
     column = frame[find(frame.columns, name, role)]
     if isinstance(column, pd.DataFrame):
         raise DataError(f"{role} has {column.shape[1]} columns named {name!r}; rename all but one.")
-    return _renumbered(column)
+    return _plain(column)
 
 
 def own_index(data: Any) -> pd.Index | None:
@@ -111,32 +112,40 @@ def as_vector(data: Any, role: str, rows: int, index: pd.Index | None) -> pd.Ser
                 "Give them one index, or pass .to_numpy() to pair them by position."
             )
         vector = vector.iloc[order]
-    vector = _renumbered(vector)
+    vector = _plain(vector)
     vector.name = role if vector.name is None else str(vector.name)
     return vector
 
 
-def _renumbered(column: pd.Series) -> pd.Series:
-    """The same values with a fresh index. Before pandas 3, a frame hands out the very Series that it keeps."""
-    column = column.copy(deep=False)
+def _plain(column: pd.Series) -> pd.Series:
+    """The same values with a fresh index, and with pandas' own dtype for an Arrow dictionary or date."""
+    if isinstance(column.dtype, pd.ArrowDtype) and (
+        column.dtype.kind in "mM" or hasattr(column.dtype.pyarrow_dtype, "ordered")
+    ):
+        return _in_order(column.array.__arrow_array__().to_pandas(date_as_object=False)).rename(column.name)
+    column = column.copy(deep=False)  # Before pandas 3, a frame hands out the very Series that it keeps.
     column.index = pd.RangeIndex(len(column))
     return column
 
 
 def _from_arrow(data: Any, role: str) -> Any:
-    """A polars or pyarrow object as pandas. Only an ordered dictionary, such as an Enum, declares its levels' order."""
+    """A polars or pyarrow object as pandas."""
     if library(data) not in ("polars", "pyarrow"):
         return data
     if type(data).__name__ == "LazyFrame":
         raise DataError(f"{role} is a LazyFrame; call .collect() on it.")
-
-    def in_order(column: pd.Series) -> pd.Series:
-        unordered = isinstance(column.dtype, pd.CategoricalDtype) and not column.dtype.ordered
-        return column.cat.reorder_categories(column.cat.categories.sort_values()) if unordered else column
-
-    data = data.to_pandas()
+    try:
+        data = data.to_pandas()
+    except ImportError as error:
+        raise DataError(f"{role} comes from polars, and reading it needs pyarrow: pip install pyarrow.") from error
     if isinstance(data, pd.Series):
-        return in_order(data)
+        return _in_order(data)
     for name in data.select_dtypes("category"):
-        data[name] = in_order(data[name])
+        data[name] = _in_order(data[name])
     return data
+
+
+def _in_order(column: pd.Series) -> pd.Series:
+    """Only an ordered Arrow dictionary, such as an Enum, declares the order of its levels; others list them as met."""
+    unordered = isinstance(column.dtype, pd.CategoricalDtype) and not column.dtype.ordered
+    return column.cat.reorder_categories(column.cat.categories.sort_values()) if unordered else column

@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from causalstats.data import columns, frames
+from causalstats.data import categories, columns, frames
 from causalstats.data.design import Design
+from causalstats.data.dtypes import conform, describe
 from causalstats.data.layout import Layout
 from causalstats.data.matrices import constant_column, incomplete_rows, numeric_matrix
 from causalstats.data.parts import assemble, offset_columns, refuse_empty, refuse_missing, refuse_repeated
@@ -31,8 +32,9 @@ def from_arrays(sources: Sequence[Source], family: Likelihood, drop: bool) -> De
     names = _numbered(width, constant_column([matrices[0][:64]])) if first is None else tuple(first.columns)
     read = [_complete(source, matrix, names, drop) for source, matrix in zip(sources, matrices, strict=True)]
     endogs, exogs, side, masks = zip(*read, strict=True)
-    outcome, constant = columns.stack(endogs), constant_column(exogs)
-    values, classes = columns.outcome(outcome, family)
+    declared, dtype = categories.is_factor(endogs[0]), describe(tidy := columns.tidy(endogs[0]))
+    outcome, constant = columns.stack([tidy, *(conform(own, dtype) for own in endogs[1:])]), constant_column(exogs)
+    values, classes = columns.outcome(outcome, family, declared)
     names = _numbered(width, constant) if first is None else names
     terms: dict[str, tuple[int, ...]] = {name: (position,) for position, name in enumerate(names)}
     layout = Layout(str(outcome.name), names, terms, constant, labelled=first is not None).with_outcome(family, classes)
@@ -51,6 +53,8 @@ def _like(first: pd.DataFrame, table: pd.DataFrame, source: str) -> tuple[pd.Dat
             f"The {source} sample has the column {listed(surplus)}, which the experiment lacks and so cannot "
             "estimate. Drop or rename it."
         )
+    indexed = [name for name in frames.names(table) if name in first.columns and name not in table.columns]
+    table = table.assign(**{name: table.index.get_level_values(name) for name in indexed}) if indexed else table
     lacking = tuple(np.flatnonzero(~first.columns.isin(table.columns)).tolist())
     return table.reindex(columns=first.columns, fill_value=0.0), lacking
 
@@ -66,7 +70,8 @@ def _complete(
         )
     index = frames.own_index(source.data)
     index = frames.own_index(source.endog) if index is None else index
-    endog = columns.tidy(frames.as_vector(source.endog, "y", len(exog), index))
+    given = frames.as_vector(source.endog, "y", len(exog), index)
+    endog = columns.tidy(given)
     side = source.side_columns(len(exog), index)
     mask, gappy = side.usable(), []
     for gaps in (incomplete_rows(exog, names), columns.gaps(endog)):
@@ -75,9 +80,9 @@ def _complete(
         gappy = [vector.name for vector in (endog, *side.columns.values()) if vector.hasnans]
         gappy += [names[at] for at in np.flatnonzero(np.isnan(exog[~mask]).any(axis=0)).tolist()]
         refuse_missing(() if drop else gappy)
-        exog, endog = exog[mask], columns.take(endog, np.flatnonzero(mask))
+        exog, given = exog[mask], columns.take(given, np.flatnonzero(mask))
     refuse_empty(source, len(mask), len(exog), gappy)
-    return endog, exog, side, mask
+    return given, exog, side, mask
 
 
 def _numbered(width: int, constant: int | None) -> tuple[str, ...]:

@@ -7,26 +7,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from causalstats.data import categories, columns, frames, limits
+from causalstats.data import categories, columns, frames, limits, transforms
+from causalstats.data.complete import Columns, CompleteRows
 from causalstats.data.design import Design, Samples, UsedRows
-from causalstats.data.encoder import Columns, CompleteRows, Encoder
-from causalstats.data.expressions import expression
-from causalstats.data.from_frames import (
-    FrameColumns,
-    absent_columns,
-    complete_rows,
-    learn_layout,
-    needed,
-    outcome_column,
-    unrecorded,
-)
+from causalstats.data.from_frames import FrameRows, Reader, absent_columns, encode_source
 from causalstats.data.layout import Layout
-from causalstats.data.parts import count_environments, count_sources, refuse_empty, with_side_columns
+from causalstats.data.parts import count_environments, count_sources, offset_columns, refuse_empty, with_side_columns
 from causalstats.data.rows import Rows
-from causalstats.data.source import OFFSETS, SIDE_COLUMNS, Source
-from causalstats.data.terms import Piece
+from causalstats.data.source import SIDE_COLUMNS, Source
+from causalstats.data.terms import expressions_of
 from causalstats.exceptions import DataError, OptionError
-from causalstats.likelihoods import LIKELIHOODS, Likelihood
+from causalstats.likelihoods import Likelihood
 
 
 def from_dask(
@@ -38,38 +29,32 @@ def from_dask(
     if not family.least_squares:
         raise OptionError(f"family={family.name!r} needs the rows in memory; call .compute() on the Dask DataFrame.")
     given = [source.data if _is_chunked(source) else frames.as_frame(source.data, source.name) for source in sources]
-    encoder, outcome = Encoder.parse(formula, list(map(str, given[0].columns)), sources[0].reserved, scope)
-    code = [expression(text) for text, how in [outcome, *encoder.pieces] if how == "python"]
-    _refuse_whole_columns([item.text for item in code if item.learns or item.reads_other_rows])
-    readers, pieces, surveys = [], [], []
-    stand_ins: Columns = {}
+    reader = Reader.of(formula, given[0], sources[0].reserved, scope, drop)
+    _refuse_whole_columns(_whole_columns(reader, learning=_is_chunked(sources[0])))
     bare = [replace(source, data=None) for source in sources]
+    workers, partitions, surveys, examples = [], [], [], []
     for number, (source, frame) in enumerate(zip(sources, given, strict=True)):
-        names = frame.columns.map(str)
-        lacking = unrecorded(encoder, names) if number else ()
-        pieces.append(_partitions(source, frame, needed(encoder, outcome, names, lacking)))
-        readers.append(_Reader(bare, number, encoder, encoder.functions, outcome, drop, lacking, stand_ins))
-        surveys.append(dask.compute(*_each(_Reader.survey, readers[-1], pieces[-1]), traverse=False))
-        gappy = list(dict.fromkeys(name for survey in surveys[-1] for name in survey.gappy))
-        refuse_empty(source, sum(own.rows for own in surveys[-1]), sum(own.complete for own in surveys[-1]), gappy)
-        stand_ins = _examples(surveys[0])
-    first = sources[0]
-    environment, *offsets = (own if isinstance(own, str) else None for own in (first.env, first.offset, first.exposure))
-    layout = _layout(encoder, outcome, [survey for own in surveys for survey in own], environment if absorb else None)
-    offsets = {
-        role: name
-        for role, name in zip(OFFSETS, offsets, strict=True)
-        if any(getattr(own, role) is not None for own in sources)
-    }
-    layout = replace(layout, environment=environment, offsets=offsets)
-    samples = _samples(sources, surveys)
-    absent = {reader.number: absent_columns(layout, reader.lacking) for reader in readers if reader.lacking}
-    parts = []
-    for reader, own, seen in zip(readers, pieces, surveys, strict=True):
+        lacking = reader.unrecorded(frame) if number else ()
+        partitions.append(_partitions(source, frame, [name for name in reader.names if name not in lacking]))
+        workers.append(_Worker(reader, reader.encoder.functions, bare, number, lacking))
+        seen = dask.compute(*_each(_Worker.survey, workers[-1], partitions[-1]), traverse=False)
+        gappy = list(dict.fromkeys(name for survey in seen for name in survey.gappy))
+        refuse_empty(source, sum(survey.rows for survey in seen), sum(survey.complete for survey in seen), gappy)
+        surveys.append(seen)
+        examples.append(_examples(reader, seen, lacking))
+        columns.outcome(reader.outcome_of(examples[-1]), family)
+        reader = reader if number else reader.taught_by(examples[0])
+    declared, environment = {name for survey in surveys[0] for name in survey.declared}, sources[0].column_of("env")
+    layout = reader.layout(examples, declared, environment if absorb else None)[0].with_outcome(family, ())
+    layout = replace(layout, environment=environment, offsets=offset_columns(sources))
+    samples, parts = _samples(sources, surveys), []
+    for worker, own, seen in zip(workers, partitions, surveys, strict=True):
         mean_weight = sum(survey.weight for survey in seen) / sum(survey.complete for survey in seen)
-        parts += _each(_Reader.rows, replace(reader, layout=layout, samples=samples, mean_weight=mean_weight), own)
+        ready = replace(worker, reader=reader, layout=layout, samples=samples, mean_weight=mean_weight)
+        parts += _each(_Worker.rows, ready, own)
+    absent = {worker.number: absent_columns(layout, worker.lacking) for worker in workers if worker.lacking}
     return _with_intercept(
-        Design(layout, samples, tuple(part[0] for part in parts), absent, tuple(part[1] for part in parts))
+        Design(layout, samples, tuple(own[0] for own in parts), absent, tuple(own[1] for own in parts))
     )
 
 
@@ -79,7 +64,10 @@ class _Survey:
 
     Attributes
     ----------
+    rows : its length
+    complete, dropped, weight : the observations that are kept and that are not, and the weight of the former
     examples : a few complete rows, with every level of every factor among them
+    state : what transforms learned, if the partition is a whole frame in memory
     environments, tallies : one row for each label, and (2, labels) its numbers of complete and dropped rows
     """
 
@@ -90,83 +78,80 @@ class _Survey:
     gappy: list[Any]
     declared: list[str]
     examples: Columns
+    state: dict[str, Any]
     environments: pd.Series | None
     tallies: np.ndarray | None
+    environments_declared: bool
 
 
 @dataclass(frozen=True, eq=False)
-class _Reader:
-    """Reads the partitions of one source, on a worker. It carries the functions that pickling takes from an encoder."""
+class _Worker:
+    """Reads the partitions of one source. It carries the functions that pickling takes from an encoder."""
 
+    reader: Reader
+    functions: dict[str, Any] | None
     sources: Sequence[Source]
     number: int
-    encoder: Encoder
-    functions: dict[str, Any] | None
-    outcome: Piece
-    drop: bool
     lacking: tuple[str, ...]
-    stand_ins: Columns
     layout: Layout | None = None
     samples: Samples | None = None
     mean_weight: float = 1.0
 
     def survey(self, partition: pd.DataFrame, position: int) -> _Survey:
-        encoder, table, rows = self._complete(partition)
-        if len(rows):
-            _refuse_whole_columns(encoder.find_entangled(rows, [self.outcome, *encoder.pieces]))
+        read = self._read(partition)
+        _refuse_whole_columns(read.entangled)
+        rows, side = read.rows, read.side
         chosen = [np.arange(min(len(rows), 20))]
         for value in rows.values.values():
             if value.factor is not None:
                 chosen.append(np.flatnonzero(~pd.Series(value.factor.array.codes).duplicated())[: limits.SAMPLES + 2])
         examples = {name: _example(column, np.unique(np.concatenate(chosen))) for name, column in rows.columns.items()}
         environments = tallies = None
-        if (env := table.side.columns.get("env")) is not None:
-            levels = env.dtype.categories
-            remedy = "Merge similar ones; is it continuous?"
-            limits.enforce(
-                len(categories.used(env)), limits.SAMPLES, f"The number of environments in {env.name!r}", remedy
-            )
+        if (env := side.columns.get("env")) is not None:
+            levels, what = env.dtype.categories, f"The number of environments in {env.name!r}"
+            limits.enforce(len(categories.used(env)), limits.SAMPLES, what, "Merge similar ones; is it continuous?")
             environments = categories.from_codes(np.arange(len(levels)), levels, env.name)
-            tallies = np.array([table.side.count(mask, True) for mask in (rows.mask, ~rows.mask)])
-        gappy = [] if len(rows) else table.gappy
-        return _Survey(
-            table.rows,
-            table.side.count(rows.mask),
-            table.side.count(~rows.mask),
-            table.side.total_weight(rows.mask),
-            gappy,
-            table.declared,
-            examples,
-            environments,
-            tallies,
-        )
+            tallies = np.array([side.count(mask, True) for mask in (rows.mask, ~rows.mask)])
+        counts = side.rows, side.count(rows.mask), side.count(~rows.mask), side.total_weight(rows.mask)
+        found = read.gappy, read.declared, examples, rows.state
+        return _Survey(*counts, *found, environments, tallies, "env" in side.declared)
 
     def rows(self, partition: pd.DataFrame, position: int) -> tuple[Rows, UsedRows]:
-        assert self.layout is not None and self.layout.encoder is not None and self.samples is not None
-        _, table, complete = self._complete(partition)
-        size, kept, side = len(complete), np.flatnonzero(complete.mask), table.side.columns
+        assert self.layout is not None and self.samples is not None
+        read = self._read(partition)
+        size, kept, side = len(read.rows), np.flatnonzero(read.rows.mask), read.side.columns
         exog, endog = np.zeros((0, len(self.layout.names))), np.zeros(0)
         if size:
-            endog = columns.outcome(outcome_column(self.outcome, complete), self.layout.likelihood)[0]
-            exog = self.layout.encoder.build(complete)[0]
-            exog[:, absent_columns(self.layout, self.lacking)] = 0.0
-        sample = np.full(size, self.number, dtype=np.int16)
+            endog = columns.outcome(self.reader.outcome_of(read.rows), self.layout.likelihood)[0]
+            exog = encode_source(self.layout, read)
+        sample, clusters = np.full(size, self.number, dtype=np.int16), None
         if "env" in side:
             sample = categories.numbered(columns.take(side["env"], kept), self.samples.labels).astype(np.int16)
-        clusters = _identifiers(columns.take(side["clusters"], kept)) if "clusters" in side else None
+        if "clusters" in side:
+            clusters = _identifiers(columns.take(side["clusters"], kept), "clusters" in read.side.declared)
         rows = Rows(endog, exog, sample, clusters=clusters)
         return with_side_columns(
-            rows, table.side, kept, self.mean_weight, self.layout, self.sources, self.number, position << 32
+            rows, read.side, kept, self.mean_weight, self.layout, self.sources, self.number, position << 32
         )
 
-    def _complete(self, partition: pd.DataFrame) -> tuple[Encoder, FrameColumns, CompleteRows]:
-        encoder, source = replace(self.encoder, functions=self.functions), self.sources[self.number]
-        table = FrameColumns.read(source, frames.as_frame(partition, source.name), encoder, self.outcome, self.lacking)
-        return encoder, table, complete_rows(encoder, self.outcome, [table], self.stand_ins, self.drop)
+    def _read(self, partition: pd.DataFrame) -> FrameRows:
+        reader = replace(self.reader, encoder=replace(self.reader.encoder, functions=self.functions))
+        source = self.sources[self.number]
+        return reader.read(source, frames.as_frame(partition, source.name), self.lacking, self.number > 0)
 
 
 def _is_chunked(source: Source) -> bool:
     return frames.library(source.data) == "dask"
+
+
+def _whole_columns(reader: Reader, learning: bool) -> list[str]:
+    """The pieces that plainly need all rows at once. Those that learn do so only from the first source."""
+    scope = reader.encoder.scope
+    return [
+        item.text
+        for item in expressions_of(reader.pieces())
+        if item.reads_other_rows or (learning and any(transforms.is_learning(scope.get(name)) for name in item.called))
+    ]
 
 
 def _refuse_whole_columns(texts: Sequence[str]) -> None:
@@ -191,7 +176,7 @@ def _partitions(source: Source, frame: Any, names: Sequence[str]) -> list[Any]:
     return frame[[name for name in frame.columns if str(name) in found]].to_delayed()
 
 
-def _each(method: Callable[..., Any], reader: _Reader, pieces: list[Any]) -> list[Any]:
+def _each(method: Callable[..., Any], reader: _Worker, pieces: list[Any]) -> list[Any]:
     if isinstance(pieces[0], pd.DataFrame):
         return [method(reader, pieces[0], 0)]
     import dask
@@ -203,20 +188,16 @@ def _each(method: Callable[..., Any], reader: _Reader, pieces: list[Any]) -> lis
 def _example(column: pd.Series, rows: np.ndarray) -> pd.Series:
     """Some rows. A column of identifiers leaves its other levels behind."""
     column = columns.take(column, rows)
-    many = categories.is_factor(column) and len(column.dtype.categories) > limits.COLUMNS
+    many = categories.is_factor(column) and len(column.dtype.categories) > limits.SAMPLES
     return column.cat.remove_unused_categories() if many else column
 
 
-def _examples(surveys: Sequence[_Survey]) -> Columns:
-    tables = [survey.examples for survey in surveys if survey.complete]
-    return {name: columns.stack([table[name] for table in tables]) for name in tables[0]}
-
-
-def _layout(encoder: Encoder, outcome: Piece, surveys: Sequence[_Survey], absorb: str | None) -> Layout:
-    examples = _examples(surveys)
-    rows = encoder.complete(examples, np.ones(len(next(iter(examples.values()))), dtype=bool), [outcome])
-    columns.outcome(outcome_column(outcome, rows), LIKELIHOODS["gaussian"])
-    return learn_layout(encoder, outcome, rows, {name for survey in surveys for name in survey.declared}, absorb)[0]
+def _examples(reader: Reader, surveys: Sequence[_Survey], lacking: tuple[str, ...]) -> CompleteRows:
+    """A few rows of a source that have all its levels, with the formula evaluated on them."""
+    found = [survey for survey in surveys if survey.complete]
+    data = {name: columns.stack([survey.examples[name] for survey in found]) for name in found[0].examples}
+    evaluator = replace(reader.encoder, state=found[0].state).evaluator(data, extend=True)
+    return evaluator.complete(reader.pieces(lacking), np.ones(len(next(iter(data.values()))), dtype=bool))
 
 
 def _samples(sources: Sequence[Source], surveys: Sequence[Sequence[Any]]) -> Samples:
@@ -227,7 +208,7 @@ def _samples(sources: Sequence[Source], surveys: Sequence[Sequence[Any]]) -> Sam
     env = categories.stack([survey.environments for survey in surveys[0]])
     tallies = np.hstack([survey.tallies for survey in surveys[0]])
     kept, lost = (np.bincount(env.array.codes, tally).astype(int) for tally in tallies)
-    return count_environments(samples, env.name, env.dtype.categories, kept, lost)
+    return count_environments(samples, env.name, env.dtype.categories, kept, lost, surveys[0][0].environments_declared)
 
 
 def _with_intercept(design: Design) -> Design:
@@ -240,10 +221,10 @@ def _with_intercept(design: Design) -> Design:
     return design
 
 
-def _identifiers(clusters: pd.Series) -> np.ndarray:
+def _identifiers(clusters: pd.Series, declared: bool) -> np.ndarray:
     """A number for each row's cluster that is the same on every worker, whatever else its partition holds."""
     levels = clusters.dtype.categories
-    categories.refuse_ambiguous(categories.used(clusters), clusters.name)
+    categories.refuse_ambiguous(categories.used(clusters), clusters.name, declared)
     if levels.dtype.kind in "biuf":
         values = levels.to_numpy()
         keys = np.where(values == values // 1, values.astype(np.int64), values.astype(float).view(np.int64))

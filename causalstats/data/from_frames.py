@@ -1,20 +1,22 @@
 """A design from a formula and frames in memory."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from causalstats.data import categories, columns, frames
+from causalstats.data import categories, columns, frames, transforms
+from causalstats.data.complete import Columns, CompleteRows
 from causalstats.data.design import Design
-from causalstats.data.encoder import Columns, CompleteRows, Encoder
+from causalstats.data.dtypes import Dtype, conform, describe
+from causalstats.data.encoder import Encoder
 from causalstats.data.layout import Layout
 from causalstats.data.matrices import constant_column
 from causalstats.data.parts import assemble, offset_columns, refuse_empty, refuse_missing, refuse_repeated
 from causalstats.data.source import SideColumns, Source
-from causalstats.data.terms import Piece, term_name, variables_of
+from causalstats.data.terms import Piece, expressions_of, term_name, variables_of
 from causalstats.exceptions import DataError
 from causalstats.likelihoods import Likelihood
 
@@ -22,158 +24,183 @@ from causalstats.likelihoods import Likelihood
 def from_frames(
     sources: Sequence[Source], formula: str, scope: Mapping[str, Any], family: Likelihood, drop: bool, absorb: bool
 ) -> Design:
-    """Stack the frames, drop incomplete rows once, build one matrix, and split it again.
-
-    Two frames encoded apart could give columns of equal number and different meaning.
-    """
+    """Evaluate the formula on each frame apart, in the terms of the first, and encode all with one list of levels."""
     given = [frames.as_frame(source.data, source.name) for source in sources]
-    encoder, outcome = Encoder.parse(formula, given[0].columns.tolist(), sources[0].reserved, scope)
-    tables = [FrameColumns.read(sources[0], given[0], encoder, outcome, ())]
-    for source, frame in zip(sources[1:], given[1:], strict=True):
-        table = FrameColumns.read(source, frame, encoder, outcome, unrecorded(encoder, frame.columns))
-        blank = [name for name, column in table.columns.items() if name in encoder.variables and _is_blank(column)]
-        tables.append(replace(table, lacking=(*table.lacking, *blank)))
-    if lacking := [name for table in tables for name in table.lacking]:
-        first = complete_rows(encoder, outcome, tables[:1], {}, drop)
-        refuse_empty(sources[0], tables[0].rows, len(first), tables[0].gappy)
-        encoder = replace(encoder, state=_learned_about(first, lacking))
-    rows = complete_rows(encoder, outcome, tables, first.columns if lacking else {}, drop)
-    masks = np.split(rows.mask, np.cumsum([table.rows for table in tables[:-1]], dtype=int))
-    for source, table, mask in zip(sources, tables, masks, strict=True):
-        if not mask.any():
-            refuse_empty(source, table.rows, 0, table.gappy)
-    endog, classes = columns.outcome(outcome_column(outcome, rows), family)
-    factors = [name for name in encoder.variables if encoder.main_effect(name, rows)] if absorb else []
-    environment = sources[0].column_of("env", tables[0].side, given[0], factors)
-    declared = {name for table in tables for name in table.declared}
-    layout, matrix = learn_layout(encoder, outcome, rows, declared, environment if absorb else None)
-    layout = replace(layout, environment=environment, offsets=offset_columns(sources, tables[0].side, given[0]))
-    exogs = np.split(matrix, np.cumsum([np.count_nonzero(mask) for mask in masks[:-1]], dtype=int))
-    absent = {number: absent_columns(layout, table.lacking) for number, table in enumerate(tables) if table.lacking}
-    for number, positions in absent.items():
-        exogs[number][:, positions] = 0.0
-    layout = replace(layout, intercept=constant_column(exogs)).with_outcome(family, classes)
-    return assemble(layout, sources, [table.side for table in tables], masks, endog, exogs, absent)
+    reader, read = Reader.of(formula, given[0], sources[0].reserved, scope, drop), []
+    for source, frame in zip(sources, given, strict=True):
+        own = reader.read(source, frame, reader.unrecorded(frame) if read else (), bool(read))
+        refuse_empty(source, len(frame), len(own.rows), own.gappy)
+        reader = reader if read else reader.taught_by(own.rows, own.entangled)
+        read.append(own)
+    first, rows = read[0], [own.rows for own in read]
+    outcomes = [reader.outcome_of(own) for own in rows]
+    endog, classes = columns.outcome(columns.stack(outcomes), family, reader.outcome[0] in first.declared)
+    factors = (
+        [name for name in reader.encoder.variables if reader.encoder.main_effect(name, first.rows)]
+        if absorb and not isinstance(sources[0].env, str)
+        else []
+    )
+    environment = sources[0].column_of("env", first.side, given[0], factors)
+    layout, matrix = reader.layout(rows, first.declared, environment if absorb else None)
+    exogs = [matrix, *(encode_source(layout, own) for own in read[1:])]
+    offsets = offset_columns(sources, first.side, given[0])
+    layout = replace(layout, intercept=constant_column(exogs), environment=environment, offsets=offsets)
+    absent = {number: absent_columns(layout, own.lacking) for number, own in enumerate(read) if own.lacking}
+    sides, masks = [own.side for own in read], [own.mask for own in rows]
+    return assemble(layout.with_outcome(family, classes), sources, sides, masks, endog, exogs, absent)
 
 
 @dataclass(frozen=True, eq=False)
-class FrameColumns:
-    """The tidy columns that a formula reads from one frame.
+class FrameRows:
+    """What a formula makes of one frame.
 
-    ``lacking`` names the covariates that it does not record, and ``declared`` those of a categorical dtype.
+    Attributes
+    ----------
+    lacking, declared : the covariates that the frame does not record, and the columns of a categorical dtype
+    gappy : the columns with missing values, if that is why no row is left
+    entangled : the pieces whose value in one row depends on the other rows
     """
 
-    rows: int
-    columns: Columns
+    rows: CompleteRows
     side: SideColumns
     lacking: tuple[str, ...]
     declared: list[str]
+    gappy: list[Any]
+    entangled: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Reader:
+    """Applies a formula to frames or to Dask partitions.
+
+    ``names`` are the columns that it reads, the outcome's included, and ``dtypes`` their types in the first frame.
+    """
+
+    encoder: Encoder
+    outcome: Piece
+    names: tuple[str, ...]
+    drop: bool
+    dtypes: dict[str, Dtype] = field(default_factory=dict)
 
     @classmethod
-    def read(
-        cls, source: Source, frame: pd.DataFrame, encoder: Encoder, outcome: Piece, lacking: tuple[str, ...]
-    ) -> "FrameColumns":
-        names = needed(encoder, outcome, frame.columns, lacking)
-        raw = {name: frames.pick(frame, name, f"The {source.name} frame") for name in names}
-        tidy = {name: columns.tidy(column) for name, column in raw.items()}
-        declared = [name for name, column in raw.items() if categories.is_factor(column)]
+    def of(cls, formula: str, frame: Any, reserved: Collection[Any], scope: Mapping[str, Any], drop: bool) -> Self:
+        encoder, outcome = Encoder.parse(formula, frame, reserved, scope)
+        available = frames.spellings(frames.names(frame)) if outcome[1] == "python" else ()
         return cls(
-            len(frame),
-            tidy,
-            source.side_columns(
-                len(frame), frame.index if source.data is None else frames.own_index(source.data), frame
-            ),
-            lacking,
-            declared,
+            encoder, outcome, tuple(dict.fromkeys([*variables_of(outcome, available), *encoder.variables])), drop
         )
 
-    @property
-    def gappy(self) -> list[Any]:
-        recorded = [column for name, column in self.columns.items() if name not in self.lacking]
-        return [column.name for column in (*recorded, *self.side.columns.values()) if column.hasnans]
+    def pieces(self, lacking: Collection[str] = ()) -> list[Piece]:
+        """The outcome, and the pieces that read none of the lacking variables."""
+        recorded = [piece for piece in self.encoder.pieces if not _reads(piece, lacking)]
+        return list(dict.fromkeys([self.outcome, *recorded]))
+
+    def unrecorded(self, frame: Any) -> tuple[str, ...]:
+        """The covariates that a frame lacks or leaves blank. A name that is off in case or spaces is a slip instead."""
+        names = frames.spellings(frames.names(frame))
+        near = {name.casefold().strip() for name in names}
+        return tuple(
+            name
+            for name in self.encoder.variables
+            if not _reads(self.outcome, [name])
+            and (name.casefold().strip() not in near or (name in names and _is_blank(frame, name)))
+        )
+
+    def read(self, source: Source, frame: pd.DataFrame, lacking: tuple[str, ...], later: bool) -> FrameRows:
+        """The complete rows of a frame. ``later`` says that it belongs to a source after the first."""
+        raw = {name: frames.pick(frame, name, f"The {source.name} frame") for name in self.names if name not in lacking}
+        data = self._tidy(raw, source.name)
+        side = source.side_columns(
+            len(frame), frame.index if source.data is None else frames.own_index(source.data), frame
+        )
+        counts, usable, pieces = side.values("freq_weights"), side.usable(), self.pieces(lacking)
+        evaluator = self.encoder.evaluator(data, index=frame.index, frequencies=counts, extend=later)
+        for name, constant in self.encoder.constants.items():
+            if not later and np.ndim(constant) and len(constant) == len(frame) and source.data is not None:
+                raise transforms.outside_the_data(name)
+        rows, gappy = evaluator.complete(pieces, usable), []
+        if not len(rows) or (not self.drop and len(rows) < len(frame)):
+            gappy = [column.name for column in (*data.values(), *side.columns.values()) if column.hasnans]
+            gappy = gappy or [item.text for item in expressions_of(pieces) if len(rows) < np.count_nonzero(usable)]
+            refuse_missing(() if self.drop else gappy)
+        entangled = evaluator.entangled(pieces, rows) if len(rows) else ()
+        if entangled and counts is not None and (counts != 1).any():
+            raise DataError(
+                f"{entangled[0]!r} reads other rows, but not how often freq_weights counts them. Use center() or "
+                "scale(), or compute the column before counting."
+            )
+        declared = [name for name, column in raw.items() if categories.is_factor(column)]
+        return FrameRows(rows, side, lacking, declared, gappy, entangled)
+
+    def taught_by(self, first: CompleteRows, entangled: tuple[str, ...] = ()) -> Self:
+        """The reader for the other frames, with the first one's types and what the transforms learned from it."""
+        code = expressions_of(self.pieces())
+        coded = {name for item in code if item.takes_codes for name in item.variables.values()}
+        dtypes = {name: describe(column, name in coded) for name, column in first.columns.items()}
+        own = {name: dtypes[name] for name in self.encoder.variables}
+        kinds = {name: dtype["kind"] for name, dtype in own.items()}
+        entangled = tuple(text for text, _ in self.encoder.pieces if text in entangled)
+        encoder = replace(self.encoder, variables=kinds, dtypes=own, state=first.state, entangled=entangled)
+        return replace(self, encoder=encoder, dtypes=dtypes)
+
+    def outcome_of(self, rows: CompleteRows) -> pd.Series:
+        parts = rows.values[self.outcome[0]].parts
+        if None not in parts:
+            raise DataError(f"The outcome {self.outcome[0]!r} must be one value for each row.")
+        return parts[None]
+
+    def layout(
+        self, sources: Sequence[CompleteRows], declared: Collection[str], absorb: str | None
+    ) -> tuple[Layout, np.ndarray]:
+        """The columns, without an intercept or a family yet, and the first source's matrix."""
+        encoder = self.encoder.learn(sources, declared, absorb)
+        matrix, names = encoder.build(sources[0])
+        flat = tuple(name for own in names for name in own)
+        refuse_repeated(flat)
+        ends = np.cumsum([len(own) for own in names]).tolist()
+        terms = {
+            term_name(term): tuple(range(end - len(own), end))
+            for term, own, end in zip(encoder.built_terms, names, ends, strict=True)
+            if own
+        }
+        absorbed = encoder.absorbed_names(sources[0])
+        return Layout(self.outcome[0], flat, terms, None, encoder=encoder, absorbed=absorbed), matrix
+
+    def _tidy(self, raw: Columns, source: str) -> Columns:
+        if not self.dtypes:
+            return {name: columns.tidy(column) for name, column in raw.items()}
+        try:
+            return {name: conform(column, self.dtypes[name]) for name, column in raw.items()}
+        except DataError as error:
+            raise DataError(f"In the {source} frame, {error}") from None
 
 
-def needed(encoder: Encoder, outcome: Piece, names: pd.Index, lacking: Collection[str]) -> list[str]:
-    """The columns to read from a frame that has these names."""
-    available = frames.spellings(names.tolist()) if outcome[1] == "python" else ()
-    return [*variables_of(outcome, available), *(name for name in encoder.variables if name not in lacking)]
-
-
-def unrecorded(encoder: Encoder, names: pd.Index) -> tuple[str, ...]:
-    """The covariates that a frame lacks. A name that differs only in case or spaces is a slip, and is not counted."""
-    near = {name.casefold().strip() for name in frames.spellings(names.tolist())}
-    return tuple(name for name in encoder.variables if name.casefold().strip() not in near)
-
-
-def complete_rows(
-    encoder: Encoder, outcome: Piece, tables: Sequence[FrameColumns], stand_ins: Columns, drop: bool
-) -> CompleteRows:
-    """Evaluate the formula on stacked tables.
-
-    A covariate that a table lacks repeats the rows of ``stand_ins``; its columns are set to 0 afterwards.
-    """
-
-    def filled(table: FrameColumns, name: str) -> pd.Series:
-        if name in table.lacking:
-            return columns.take(stand_ins[name], np.arange(table.rows) % len(stand_ins[name]))
-        if name not in table.columns:
-            raise DataError(f"One of the frames has no column {name!r}, which the outcome needs.")
-        return table.columns[name]
-
-    names = dict.fromkeys([*tables[0].columns, *tables[0].lacking])
-    mask = np.concatenate([table.side.usable() for table in tables])
-    rows = encoder.complete(
-        {name: columns.stack([filled(own, name) for own in tables]) for name in names}, mask, [outcome]
-    )
-    if not drop and len(rows) < len(mask):
-        refuse_missing([name for table in tables for name in table.gappy])
-        if len(rows) < np.count_nonzero(mask):
-            refuse_missing([text for text, how in [outcome, *encoder.pieces] if how == "python"])
-    return rows
-
-
-def outcome_column(outcome: Piece, rows: CompleteRows) -> pd.Series:
-    parts = rows.values[outcome[0]].parts
-    if None not in parts:
-        raise DataError(f"The outcome {outcome[0]!r} must be one value for each row.")
-    return parts[None]
-
-
-def learn_layout(
-    encoder: Encoder, outcome: Piece, rows: CompleteRows, declared: Collection[str], absorb: str | None
-) -> tuple[Layout, np.ndarray]:
-    """Train the encoder, and encode the rows. The layout has no intercept or family yet.
-
-    ``absorb`` names the column whose main effect as a factor is not to be built.
-    """
-    encoder = replace(encoder, absorbed=encoder.main_effect(absorb, rows) if absorb else None).learn(rows, declared)
-    matrix, names = encoder.build(rows)
-    flat = tuple(name for own in names for name in own)
-    refuse_repeated(flat)
-    ends = np.cumsum([len(own) for own in names]).tolist()
-    terms = {
-        term_name(term): tuple(range(end - len(own), end))
-        for term, own, end in zip(encoder.built_terms, names, ends, strict=True)
-        if own
-    }
-    return Layout(outcome[0], flat, terms, None, encoder=encoder, absorbed=encoder.absorbed_names(rows)), matrix
+def encode_source(layout: Layout, read: FrameRows) -> np.ndarray:
+    """The matrix of a frame's complete rows, with 0 in the columns that it does not record."""
+    assert layout.encoder is not None
+    widths = {name: len(layout.terms.get(name, ())) for name in _absent_terms(layout, read.lacking)}
+    matrix = layout.encoder.build(read.rows, widths)[0]
+    if matrix.shape[1] != len(layout.names):
+        raise DataError("The formula gives the frames different numbers of columns; compute the columns yourself.")
+    return matrix
 
 
 def absent_columns(layout: Layout, lacking: Collection[str]) -> tuple[int, ...]:
     """The columns of every term that reads one of the lacking variables."""
+    return tuple(column for name in _absent_terms(layout, lacking) for column in layout.terms.get(name, ()))
+
+
+def _absent_terms(layout: Layout, lacking: Collection[str]) -> list[str]:
     assert layout.encoder is not None
-    return tuple(
-        column
-        for term in layout.encoder.terms
-        if any(name in lacking for piece in term for name in variables_of(piece, lacking))
-        for column in layout.terms.get(term_name(term), ())
-    )
+    return [term_name(term) for term in layout.encoder.terms if any(_reads(piece, lacking) for piece in term)]
 
 
-def _is_blank(column: pd.Series) -> bool:
-    return bool(len(column)) and pd.isna(column.iat[0]) and not column.count()
+def _reads(piece: Piece, names: Collection[str]) -> bool:
+    return any(name in names for name in variables_of(piece, names))
 
 
-def _learned_about(first: CompleteRows, lacking: Collection[str]) -> dict[str, Any]:
-    """What the transforms of the covariates that only the first source records learned from that source alone."""
-    return {text: state for text, state in first.state.items() if variables_of((text, "python"), lacking)}
+def _is_blank(frame: Any, name: str) -> bool:
+    if not isinstance(frame, pd.DataFrame) or not len(frame):
+        return False
+    column = frames.pick(frame, name, "The frame")
+    return not columns.tidy(column.iloc[:1]).count() and not columns.tidy(column).count()

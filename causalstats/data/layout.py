@@ -89,7 +89,7 @@ class Layout:
         assert self.encoder is not None
         size = len(environments)
         reduced = len(self.absorbed) < size
-        coding = self.encoder.absorbed_coding(environments, reduced)
+        coding = self.encoder.absorbed_coding(environments)
         if not reduced:
             return sparse.csr_array(sparse.vstack([sparse.csr_array((1, size)), _inverse(coding)]))
         base = np.flatnonzero(np.diff(coding.indptr) == 0)

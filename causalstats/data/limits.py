@@ -1,5 +1,8 @@
 """Sizes past which a problem is refused before memory is spent on it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from causalstats.exceptions import DataError
 
 COLUMNS = 2_000
@@ -20,3 +23,12 @@ def enforce(size: int, limit: int, what: str, remedy: str) -> None:
     """Refuse a ``size`` above its ``limit``."""
     if size > limit:
         raise DataError(f"{what} is {size:,}, past the limit of {limit:,}. {remedy}")
+
+
+@contextmanager
+def memory_for(what: str, remedy: str) -> Iterator[None]:
+    """Name what is within the limits, but too large for this machine."""
+    try:
+        yield
+    except MemoryError:
+        raise DataError(f"{what} does not fit in the memory that is free. {remedy}") from None

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 from scipy.linalg import lapack
 
-from causalstats.data.rows import Index, Rows
+from causalstats.data import limits
+from causalstats.data.rows import Index, Rows, in_batches
 
-_FEW_ROWS = 256  # Up to here QR costs no more than cross-products.
+_FEW_ROWS = 256  # Up to here in all, QR costs no more than cross-products.
+_SMALL_SAMPLE = 30_000  # Up to this many rows times columns squared, a QR costs less than a turn of a Python loop.
 _NARROW = 12  # Below this width, numpy is quicker along the columns even of a row-major matrix.
 _SAFE_PIVOT = 1e-5  # Cross-products lose this factor of accuracy at worst; past it, the rows are read again by QR.
 
@@ -35,15 +37,19 @@ class Moments:
     @classmethod
     def of(cls, rows: Rows, samples: int) -> "Moments":
         """Summarise rows in one pass, or two where a sample is nearly collinear."""
-        size = rows.exog.shape[1] + 2
-        count, origin = rows.counts(samples), np.full((samples, size - 1), np.nan)
-        factor = np.zeros((samples, size, size))
+        size, lengths = rows.exog.shape[1] + 2, np.bincount(rows.sample, minlength=samples)
+        count = lengths if rows.frequencies is None else rows.counts(samples)
+        small = (lengths <= max(_SMALL_SAMPLE // size**2, size)) | (len(rows) <= _FEW_ROWS)
+        origin = np.full((samples, size - 1), np.nan)
+        with limits.memory_for(f"A summary of {size - 2:,} columns in {samples:,} samples", "Use fewer of either."):
+            factor = np.zeros((samples, size, size))
         with np.errstate(over="ignore", invalid="ignore"):  # Basis refuses a column that overflows, by its name.
-            for sample, block in _shifted(rows, origin, count > 0) if len(rows) > _FEW_ROWS else ():
+            for sample, block in _shifted(rows, origin, ~small):
                 factor[sample] += block.T @ block
-            unsafe = _cholesky(factor, (count > 0) & (len(rows) > _FEW_ROWS)) & (count > 0)
-            for sample, block in _shifted(rows, origin, unsafe) if unsafe.any() else ():
+            for sample, block in _shifted(rows, origin, _cholesky(factor, ~small)):
                 factor[sample] = triangle(np.vstack([factor[sample], block]) if factor[sample, 0, 0] else block)
+            for batch, blocks in _shifted_together(rows, origin, small):
+                factor[batch, : min(size, blocks.shape[1])] = np.linalg.qr(blocks, "r")
             total = np.where(count > 0, factor[:, 0, 0], 1.0)[:, None]
             shift = factor[:, 0, 1:] / total
         return cls(count, factor[:, 0, 0] ** 2, np.where(count[:, None] > 0, origin, 0.0), shift, factor[:, 1:, 1:])
@@ -66,9 +72,9 @@ class Moments:
         origin, weight = np.where(mine[:, None], self.origin, other.origin), self.weight + other.weight
         gap, share = other.means_about(origin) - self.shift, other.weight / np.where(weight > 0, weight, 1.0)
         root = np.where(mine[:, None, None], self.root, other.root)
-        for sample in np.flatnonzero(mine & (other.count > 0)):
-            between = np.sqrt(self.weight[sample] * share[sample]) * gap[sample]
-            root[sample] = triangle(np.vstack([self.root[sample], other.root[sample], between]))
+        between = (np.sqrt(self.weight * share)[:, None] * gap)[:, None]
+        for batch in in_batches(np.flatnonzero(mine & (other.count > 0)), root[0].size):
+            root[batch] = np.linalg.qr(np.concatenate([self.root[batch], other.root[batch], between[batch]], 1), "r")
         return Moments(self.count + other.count, weight, origin, self.shift + share[:, None] * gap, root)
 
     def pooled(self) -> tuple[np.ndarray, np.ndarray]:
@@ -103,9 +109,7 @@ def _shifted(rows: Rows, origin: np.ndarray, wanted: np.ndarray) -> Iterator[tup
     size = origin.shape[1] + 1
     order: Any = "C" if rows.exog.flags.c_contiguous and size > _NARROW else "F"
     buffer = np.empty((0, size))
-    for sample, own, index in rows.blocks():
-        if not wanted[sample]:
-            continue
+    for sample, own, index in rows.blocks(wanted) if wanted.any() else ():
         exog, endog, point = own.exog[index], own.endog[index], origin[sample]
         if np.isnan(point[-1]):
             point[:-1], point[-1] = exog[0], endog[0]
@@ -120,17 +124,31 @@ def _shifted(rows: Rows, origin: np.ndarray, wanted: np.ndarray) -> Iterator[tup
         yield sample, block
 
 
+def _shifted_together(rows: Rows, origin: np.ndarray, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """As ``_shifted``, for many whole samples at once: (samples, rows, q + 1), padded with zeros."""
+    for batch, index, real in rows.batches(wanted):
+        blocks = np.ones((*index.shape, origin.shape[1] + 1))
+        blocks[..., 1:-1], blocks[..., -1] = rows.exog[index], rows.endog[index]
+        origin[batch] = blocks[:, 0, 1:]
+        blocks[..., 1:] -= origin[batch, None]
+        blocks *= (np.sqrt(rows.weights_at(index)) * real if rows.weighted else real)[..., None]
+        yield batch, blocks
+
+
 def _cholesky(grams: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """Turn the wanted cross-products into their factors, in place. Returns the samples that are left as zeros."""
-    diagonal = np.einsum("sii->si", grams)
-    norms, unsafe = np.sqrt(diagonal), np.ones(len(grams), dtype=bool)
-    divisors = np.where(norms > 0, norms, 1.0)
-    grams /= divisors[:, :, None]
-    grams /= divisors[:, None, :]
-    diagonal[:] = 1.0
-    for sample in np.flatnonzero(wanted).tolist():
-        grams[sample], unsafe[sample] = lapack.dpotrf(grams[sample])
-    unsafe |= ~(diagonal.min(axis=1) ** 2 >= _SAFE_PIVOT)
-    grams *= norms[:, None, :]
-    grams[unsafe] = 0.0
+    """Turn the wanted cross-products into their factors, in place. Returns a mask of those left as zeros instead."""
+    unsafe = np.zeros(len(grams), dtype=bool)
+    for batch in in_batches(np.flatnonzero(wanted), grams[0].size):
+        own = grams[batch]
+        diagonal = np.einsum("sii->si", own)
+        norms = np.sqrt(diagonal)
+        divisors = np.where(norms > 0, norms, 1.0)
+        own /= divisors[:, :, None] * divisors[:, None, :]
+        diagonal[:] = 1.0
+        for at, sample in enumerate(batch.tolist()):  # numpy's stacked Cholesky does not say which one failed.
+            own[at], unsafe[sample] = lapack.dpotrf(own[at])
+        unsafe[batch] |= ~(diagonal.min(axis=1) ** 2 >= _SAFE_PIVOT)
+        own *= norms[:, None, :]
+        own[unsafe[batch]] = 0.0
+        grams[batch] = own
     return unsafe

@@ -34,12 +34,12 @@ def assemble(
         sample = np.full(len(exog), number, dtype=np.int16)
         if (env := own.columns.get("env")) is not None:
             sample, found, lost = env.array.codes[kept], own.count(mask, True), own.count(~mask, True)
-            samples = count_environments(samples, env.name, env.dtype.categories, found, lost)
+            samples = count_environments(samples, env.name, env.dtype.categories, found, lost, "env" in own.declared)
             sample = sample if found.all() else (np.cumsum(found > 0) - 1).astype(np.int16)[sample]
         rows = Rows(endogs[number], exog, sample)
         _refuse_totals(rows, source)
         if (clusters := own.columns.get("clusters")) is not None:
-            categories.refuse_ambiguous(categories.used(clusters), clusters.name)
+            categories.refuse_ambiguous(categories.used(clusters), clusters.name, "clusters" in own.declared)
             rows = replace(rows, clusters=clusters.array.codes[kept])
         unit = own.total_weight(mask) / tallies[number, 0]
         rows, chosen = with_side_columns(rows, own, kept, unit, layout, sources, number)
@@ -90,7 +90,9 @@ def with_side_columns(
     return rows, chosen
 
 
-def offset_columns(sources: Sequence[Source], side: SideColumns, frame: pd.DataFrame | None) -> dict[str, str | None]:
+def offset_columns(
+    sources: Sequence[Source], side: SideColumns | None = None, frame: pd.DataFrame | None = None
+) -> dict[str, str | None]:
     """The kinds of offset that any source has, each with the first source's column for it, if there is one."""
     given = [role for role in OFFSETS if any(getattr(source, role) is not None for source in sources)]
     return {role: sources[0].column_of(role, side, frame) for role in given}
@@ -103,7 +105,9 @@ def count_sources(sources: Sequence[Source], complete: np.ndarray, dropped: np.n
     return Samples("source", tuple(source.name for source in sources), complete, dropped, 0, weighted, clustered)
 
 
-def count_environments(source: Samples, name: Any, levels: pd.Index, complete: np.ndarray, lost: np.ndarray) -> Samples:
+def count_environments(
+    source: Samples, name: Any, levels: pd.Index, complete: np.ndarray, lost: np.ndarray, declared: bool
+) -> Samples:
     """Split a source into the levels that have a complete row. Refuse a column that measures, and names no groups."""
     levels, counts, dropped = (values[complete > 0] for values in (levels, complete, lost))
     if len(levels) < 2:
@@ -114,7 +118,7 @@ def count_environments(source: Samples, name: Any, levels: pd.Index, complete: n
             f"values in {counts.sum():,} rows. Group it first, for instance with pd.qcut, or store labels as text."
         )
     limits.enforce(len(levels), limits.SAMPLES, f"The number of environments in {name!r}", "Merge similar ones.")
-    categories.refuse_ambiguous(levels, name)
+    categories.refuse_ambiguous(levels, name, declared)
     unplaced = int(source.dropped.sum() - dropped.sum())
     return replace(
         source, kind="environment", labels=tuple(levels.tolist()), counts=counts, dropped=dropped, unplaced=unplaced

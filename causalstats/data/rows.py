@@ -97,10 +97,32 @@ class Rows:
 
     def frequencies_at(self, index: Index = slice(None)) -> np.ndarray:
         """Each row's weight in a count of observations."""
-        return np.ones(len(self.endog[index])) if self.frequencies is None else self.frequencies[index]
+        return np.ones(self.endog[index].shape) if self.frequencies is None else self.frequencies[index]
 
-    def blocks(self) -> Iterator[tuple[int, "Rows", slice]]:
-        """All rows, in pieces of one sample that fit the cache: the sample, and some rows with positions among them."""
+    def batches(self, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """The samples under a mask, many of like size at a time, so that small ones need no loop.
+
+        Each batch has the samples' numbers, (samples, longest) the positions of their rows, and a mask of the
+        positions that are not padding.
+        """
+        if not wanted.any():
+            return
+        lengths = np.bincount(self.sample, minlength=len(wanted))
+        order = None if self._in_order else np.argsort(self.sample.astype(np.int16), kind="stable")
+        starts, samples = np.cumsum(lengths) - lengths, np.flatnonzero(wanted & (lengths > 0))
+        classes = np.ceil(2 * np.log2(lengths[samples]))  # Padding then adds at most 41% to a sample.
+        for alike in (samples[classes == own] for own in np.unique(classes)):
+            steps = np.arange(lengths[alike].max())
+            for batch in in_batches(alike, len(steps) * (self.exog.shape[1] + 2)):
+                real = steps < lengths[batch, None]
+                index = starts[batch, None] + steps * real
+                yield batch, index if order is None else order[index], real
+
+    def blocks(self, wanted: np.ndarray | None = None) -> Iterator[tuple[int, "Rows", slice]]:
+        """All rows, in pieces of one sample that fit the cache: the sample, and some rows with positions among them.
+
+        ``wanted`` masks the samples to read.
+        """
         size = max(_BLOCK_CELLS // (self.exog.shape[1] + 2), 1024)
         if self._in_order:
             windows: Iterable[Rows] = [self]
@@ -112,10 +134,10 @@ class Rows:
             windows = (self.take(slice(start, start + step))._sorted() for start in range(0, len(self), step))
         for rows in windows if len(self) else ():
             numbers = np.arange(int(rows.sample[-1]) + 1).astype(rows.sample.dtype)
-            ends = np.searchsorted(rows.sample, numbers, "right").tolist()
-            for sample, (start, end) in enumerate(zip([0, *ends], ends, strict=False)):
-                for low in range(start, end, size):
-                    yield sample, rows, slice(low, min(low + size, end))
+            ends = [0, *np.searchsorted(rows.sample, numbers, "right").tolist()]
+            for sample in (numbers if wanted is None else numbers[wanted[numbers]]).tolist():
+                for low in range(ends[sample], ends[sample + 1], size):
+                    yield sample, rows, slice(low, min(low + size, ends[sample + 1]))
 
     def single_precision(self) -> np.ndarray:
         """For each column: 2 if float32 cannot hold it, 1 if it has fractions that fill a float32, and otherwise 0."""
@@ -142,3 +164,9 @@ class Rows:
 
     def _columns(self) -> list[Any]:
         return [getattr(self, field.name) for field in fields(self)]
+
+
+def in_batches(items: np.ndarray, cells: int) -> Iterator[np.ndarray]:
+    """The items, as many at a time as fit the cache if each takes this many numbers."""
+    step = max(_BLOCK_CELLS // cells, 1)
+    return (items[start : start + step] for start in range(0, len(items), step))

@@ -3,6 +3,7 @@
 import numpy as np
 
 from causalstats.data.design import Samples
+from causalstats.data.dtypes import is_dtype
 from causalstats.data.encoder import Encoder
 from causalstats.data.expressions import expression
 from causalstats.data.layout import Layout
@@ -37,6 +38,7 @@ def _check_formula(encoder: Encoder, sizes: Sizes) -> None:
             require(text in encoder.variables if how == "lookup" else float(text), f"{text!r} is not a variable")
     require(all(encoder.levels.values()), "a factor has no levels")
     require(encoder.absorbed in (None, *encoder.levels), "the absorbed term is not a factor")
+    require(all(map(is_dtype, encoder.dtypes.values())), "a variable's type is unknown")
 
 
 def _check_model(layout: Layout, sizes: Sizes) -> None:
@@ -66,6 +68,8 @@ FORMULA = Section("formula", Encoder, check=_check_formula, fields=[
     Field("levels", Named(List(LABEL, into=list, distinct=True)), "Each factor's levels, in order"),
     Field("row_dependent", List(TEXT), "Factors that read other rows", attribute="entangled", was="entangled"),
     Field("absorbed", Maybe(TEXT), "The factor that is left to the environments' levels", default=None),
+    Field("dtypes", Named(Named(VALUE)), "Each variable's type, with its order or time zone", default={}),
+    Field("replaced", Named(OneOf("caller", "corrected")), "Built-in functions that mean something else", default={}),
 ])
 
 MODEL = Section("model", Layout, check=_check_model, fields=[

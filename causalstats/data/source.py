@@ -1,6 +1,6 @@
 """One table of the user's, and the columns beside its covariates, such as the environment and the weight."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,7 +45,7 @@ class Source:
 
     def side_columns(self, rows: int, index: pd.Index | None, frame: pd.DataFrame | None = None) -> "SideColumns":
         """Read and check the columns beside the covariates."""
-        found = {}
+        found, declared = {}, []
         for role in SIDE_COLUMNS:
             given = getattr(self, role)
             if given is None:
@@ -57,17 +57,22 @@ class Source:
             else:
                 raise DataError(f"{role}={given!r} names a column, which needs from_formula; pass the values instead.")
             found[role] = read_side_column(role, vector)
-        return SideColumns(pd.RangeIndex(rows) if index is None else index, found)
+            declared += [role] if categories.is_factor(vector) else []
+        return SideColumns(pd.RangeIndex(rows) if index is None else index, found, declared)
 
-    def column_of(self, role: str, side: "SideColumns", frame: pd.DataFrame | None, others: Iterable[str] = ()) -> Any:
+    def column_of(
+        self, role: str, side: "SideColumns | None" = None, frame: Any = None, others: Iterable[str] = ()
+    ) -> Any:
         """The name of the frame's column that plays a role, or None.
 
         A vector's name is not enough, since ``np.log(data.years)`` is also called "years": the values must agree.
         """
         if (given := getattr(self, role)) is None or isinstance(given, str):
             return given
+        if side is None or frame is None:
+            return None
         vector = side.columns[role]
-        for name in (vector.name, *others) if frame is not None else ():
+        for name in (vector.name, *others):
             if name in frames.names(frame) and categories.same_values(frames.pick(frame, name, "The frame"), vector):
                 return name
         return None
@@ -75,10 +80,14 @@ class Source:
 
 @dataclass(frozen=True, eq=False)
 class SideColumns:
-    """The columns beside the covariates, by role: labels for environments and clusters, and otherwise numbers."""
+    """The columns beside the covariates, by role: labels for environments and clusters, and otherwise numbers.
+
+    ``declared`` has the roles whose column is of a categorical dtype.
+    """
 
     index: pd.Index
     columns: dict[str, pd.Series]
+    declared: Collection[str] = ()
 
     @property
     def rows(self) -> int:

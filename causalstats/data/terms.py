@@ -15,10 +15,11 @@ import pandas as pd
 from formulaic import Formula, ModelSpec, SimpleFormula
 from formulaic.errors import FormulaicError
 from formulaic.parser import types
+from formulaic.parser.algos.tokenize import tokenize
 
 from causalstats.data import limits
 from causalstats.data.evaluation import Evaluated
-from causalstats.data.expressions import expression
+from causalstats.data.expressions import Expression, expression
 from causalstats.exceptions import DataError
 
 Piece = tuple[str, str]
@@ -36,8 +37,9 @@ def parse(formula: str, available: tuple[str, ...]) -> tuple[Piece, tuple[Term, 
     except (FormulaicError, SyntaxError) as error:
         raise DataError(
             f"The formula {formula!r} cannot be read: {str(error).splitlines()[0].rstrip('.')}. "
-            "Write an unusual name as Q('name')."
+            "Write an unusual name as Q('name'), and a chain of methods inside I()."
         ) from error
+    _refuse_vanishing(formula)
     sides = [getattr(parsed, side, None) for side in ("lhs", "rhs")]
     if not all(isinstance(side, SimpleFormula) and len(side) for side in sides):
         raise DataError(f"The formula {formula!r} must have the form 'outcome ~ terms'.")
@@ -54,6 +56,10 @@ def parse(formula: str, available: tuple[str, ...]) -> tuple[Piece, tuple[Term, 
 
 def term_name(term: Sequence[Piece]) -> str:
     return "Intercept" if tuple(term) == INTERCEPT else ":".join(text for text, _ in term)
+
+
+def expressions_of(pieces: Sequence[Piece]) -> list[Expression]:
+    return [expression(text) for text, how in dict.fromkeys(pieces) if how == "python"]
 
 
 def variables_of(piece: Piece, available: Collection[str]) -> list[str]:
@@ -88,7 +94,8 @@ def build(
             for chosen in itertools.product(*(encoded[factor] for factor in reversed(factors))):
                 names[-1].append(":".join(name for name, _ in reversed(chosen)) or "Intercept")
                 recipes.append([own for _, own in chosen] + ([] if chosen and scale == 1 else [scale]))
-    matrix = np.empty((rows, len(recipes)), order="F")
+    with limits.memory_for(f"A design of {rows:,} rows and {len(recipes):,} columns", "Pass a Dask DataFrame."):
+        matrix = np.empty((rows, len(recipes)), order="F")
     for column, (first, *others) in zip(matrix.T, recipes, strict=True):
         column[:] = _vector(first)
         for other in others:
@@ -110,6 +117,22 @@ def products(terms: tuple[Term, ...], spanning: frozenset[str]) -> list[list[_Pr
         [(own.scale, [(part.factor.expr, part.reduced) for part in own.factors]) for own in row.scoped_terms]
         for row in built.model_spec.structure
     ]
+
+
+def _refuse_vanishing(formula: str) -> None:
+    """Raise for ``x^2``, ``x**2`` and ``x*x``, which in a formula cross x with itself, and so are just x."""
+    tokens: list[str] = []
+    for token in tokenize(formula):
+        tokens.append(token.token)
+        if tokens[-3::2] == ["(", ")"]:  # Brackets round one factor change nothing.
+            tokens[-3:] = tokens[-2:-1]
+    for base, operator, other in zip(tokens, tokens[1:], tokens[2:], strict=False):
+        power = operator in ("^", "**")
+        if base not in (")", ".") and (power or (operator in ("*", ":") and other == base)):
+            raise DataError(
+                f"In a formula, {base}{operator}{other} crosses {base} with itself, which adds nothing. "
+                f"Write a power as I({base} ** {other if power else 2})."
+            )
 
 
 def _vector(values: Any) -> Any:

@@ -56,7 +56,7 @@ def test_numbers_can_be_declared_a_factor():
 
 
 BAD = {
-    "case": (with_value(DATA, "g", [3], "A"), {}, "'g'.*'A' and 'a'.*str.lower"),
+    "case": (with_value(DATA, "g", [3], "A"), {}, "'g'.*('A' and 'a'|'a' and 'A').*str.lower"),
     "infinite covariate": (with_value(DATA, "x", [3], -np.inf), {}, "'x' has 1 infinite"),
     "infinite outcome": (with_value(DATA, "y", [3], np.inf), {}, "'y' has 1 infinite"),
     "negative weight": (with_value(DATA, "w", [3], -1.0), {"weights": "w"}, "'w' have negative"),
@@ -122,9 +122,9 @@ def test_bad_pairs_of_sources():
     for first, second, message in [
         (trial.head(6), registry, "experiment has too few rows: 6 for 7 coefficients"),
         (trial, registry.head(0), "observational sample is empty"),
-        (trial, registry.assign(g=registry.g.str.upper()), "'A' and 'a'"),
+        (trial, registry.assign(g=registry.g.str.upper()), "'a' and 'A'"),
         (trial, registry.rename(columns={"x": "X"}), "observational frame has no column 'x'"),
-        (trial, registry.astype({"flag": str}), "'flag' holds numbers in one table and text in another"),
+        (trial, registry.astype({"flag": str}), "observational frame, 'flag' holds labels.*numbers in the first"),
     ]:
         with pytest.raises(cs.DataError, match=message):
             cs.MatrixWeighted.from_formula("y ~ x + k + g + flag + z", first, second).fit()

@@ -67,7 +67,7 @@ def test_new_rows_find_their_environments():
         assert found.layout.samples_of(frame, labels).tolist() == [2, -1, -1, 0]
     assert found.layout.samples_of(new[["x", "g"]], labels).tolist() == [-1] * 4
     assert found.layout.samples_of(new, labels, env=[1, 1, 0, 9]).tolist() == [1, 1, 0, -1]
-    with pytest.raises(cs.DataError, match="2 and '2'"):
+    with pytest.raises(cs.DataError, match="numbers in one table and text in another"):
         found.layout.samples_of(new.assign(site="2"), labels)
 
 
