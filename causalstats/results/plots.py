@@ -45,7 +45,7 @@ def shown(layout: Layout, terms: Any = None) -> list[str]:
 def estimates(tidy: Mapping[Any, pd.DataFrame], names: Sequence[str], ax: Any = None) -> Any:
     """A forest plot of several tidy frames. An estimate without an interval is an open circle.
 
-    A coefficient that is in a much smaller unit than the others is multiplied by a power of ten, which its label gives.
+    A coefficient on a much smaller scale than the others is drawn per 10, 100, ... units, as its label says.
     """
     ax = axes(ax, (6.4, min(1.4 + len(names) * (0.25 + 0.1 * len(tidy)), 14)))
     columns = ["estimate", "conf_low", "conf_high"]
@@ -60,9 +60,10 @@ def estimates(tidy: Mapping[Any, pd.DataFrame], names: Sequence[str], ax: Any = 
         ax.plot(np.where(np.isnan(low), np.nan, estimate), height, "o", label=text(label) * (size == 5), **style)
         ax.plot(np.where(np.isnan(low), estimate, np.nan), height, "o", markerfacecolor="white", **style)
     ax.axvline(0, color="0.6", linewidth=0.8, zorder=0)
-    marks = [f" × {10**power:,}" if 0 < power < 7 else f" × 1e{power}" * bool(power) for power in powers.tolist()]
-    ax.set_yticks(range(len(names)), [text(name) + mark for name, mark in zip(names, marks, strict=True)])
-    ax.set(ylim=(len(names) - 0.5, -0.5), xlabel="Estimate, multiplied as marked" if powers.any() else "Estimate")
+    units = [f"{10**power:,}" if power < 7 else f"1e{power}" for power in powers.tolist()]
+    labels = [text(name) + f" (per {unit})" * (unit != "1") for name, unit in zip(names, units, strict=True)]
+    ax.set_yticks(range(len(names)), labels)
+    ax.set(ylim=(len(names) - 0.5, -0.5), xlabel="Estimate")
     if len(tidy) > 1:
         legend(ax, loc="upper left", bbox_to_anchor=(1, 1))
     return ax

@@ -54,6 +54,11 @@ def load(path: str | os.PathLike[str]) -> Any:
         document = json.loads(Path(path).expanduser().read_bytes())
     except (ValueError, RecursionError) as error:
         raise StorageError(f"{path} is truncated, or was not written by results.save(); save it again.") from error
+    return opened(document, str(path))
+
+
+def opened(document: Any, path: str) -> Any:
+    """The result in a parsed document, once every field is checked."""
     if not isinstance(document, dict) or document.get("kind") != _MARK:
         raise StorageError(f"{path} is not a causalstats result; cs.load opens what results.save() wrote.")
     if isinstance(number := document.get("format"), int) and number > FORMAT:

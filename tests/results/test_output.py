@@ -112,7 +112,7 @@ def test_a_forest_plot_magnifies_small_units_and_not_small_effects():
     data = study().assign(cents=lambda own: own.k * 1e5, idle=np.random.default_rng(1).normal(size=360))
     fit = ERM.fit(data, "y ~ x + cents + idle")
     ax = fit.plot()
-    assert [label.get_text() for label in ax.get_yticklabels()] == ["x", "cents × 100,000", "idle"]
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["x", "cents (per 100,000)", "idle"]
     assert ax.lines[0].get_xdata() == pytest.approx(fit.params.iloc[1:] * [1, 1e5, 1])
 
 

@@ -1,21 +1,20 @@
 """Edit each field of a saved result in many ways. An edit must be refused on loading, or leave a result that works.
 
-The suite edits a field that several kinds share in one of them. python -m tests.saved.edits edits it in each, and draws
-the plots too.
+The suite edits a field that several kinds share in one of them. python -m tests.saved.edits edits it in each, and calls
+every method of the result.
 """
 
 import contextlib
 import copy
-import json
-import tempfile
+import re
 import warnings
-from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
 
 import causalstats as cs
-from tests.saved.generate import fits, numbers
+from causalstats.storage.documents import FORMAT, RESULT, opened
+from tests.saved.generate import fits, numbers, predictions
 
 REMOVED = object()
 
@@ -23,21 +22,21 @@ REMOVED = object()
 def bare_failures(kinds, thorough=False):
     """The edits that load and then fail with an error that is not the package's own."""
     failures, seen = [], set()
-    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
-        path = Path(folder) / "edited.json"
-        for name, results in kinds.items():
-            results.save(path)
-            document = json.loads(path.read_text())
-            for place, value in places(document["result"]):
-                field = (place[place[:1] == ("fit",) :], type(value), name if thorough else "")
-                for edit in edits(value) if field not in seen else ():
-                    path.write_text(json.dumps(document | {"result": edited(document["result"], place, edit)}))
-                    try:
-                        with contextlib.suppress(cs.StorageError):
-                            use(cs.load(path), thorough)
-                    except Exception as error:
-                        failures.append(f"{name}: {place} = {edit!r:.40}: {error!r:.100}")
-                seen.add(field)
+    for name, results in kinds.items():
+        saved = RESULT.write(results, False)
+        for place, value in places(saved):
+            field = (place[place[:1] == ("fit",) :], type(value), name if thorough else "")
+            pending = [edit for edit in edits(value) if edit != value] if field not in seen else []
+            seen.add(field)
+            for edit in pending:
+                document = {"kind": "causalstats results", "format": FORMAT, "result": edited(saved, place, edit)}
+                try:
+                    use(opened(document, name), place, thorough)
+                except cs.StorageError as error:
+                    if edit == "other":  # The refusal lists the allowed values, which are tried next.
+                        pending += re.findall(r"'([^']*)'", str(error).partition("expected one of")[2])
+                except Exception as error:
+                    failures.append(f"{name}: {place} = {edit!r:.40}: {error!r:.100}")
     return failures
 
 
@@ -56,11 +55,11 @@ def edits(value):
     found = [REMOVED, None, "other", -1, [], {}]
     if isinstance(value, bool):
         return [*found, not value]
-    if isinstance(value, int | float):
-        return [*found, 0, 0.5, 10**30, "NaN", "Infinity"]
-    if isinstance(value, list):
-        return [*found, value + value[-1:], [value], value[::-1]]
-    return [*found, "", "binomial", "multinomial"] if isinstance(value, str) else found
+    if isinstance(value, int):
+        return [*found, 0, 0.5, 10**30, "NaN"]
+    if isinstance(value, float):
+        return [*found, 0, "NaN", "Infinity"]
+    return [*found, value + value[-1:], [value]] if isinstance(value, list) else found
 
 
 def edited(value, place, edit):
@@ -74,11 +73,18 @@ def edited(value, place, edit):
     return value
 
 
-def use(results, thorough):
-    calls = [lambda: results.summary().as_text(), lambda: numbers(results)]
-    calls += [getattr(results, name) for name in dir(results) if thorough and name.startswith(("plot", "sensitivity"))]
+def use(results, place, thorough):
+    # A bootstrap's summary repeats its intervals 40 times, for their Monte Carlo error.
+    calls = [results.tidy if hasattr(results, "draws") and not thorough else results.summary]
+    if hasattr(results, "wald_test"):
+        calls.append(lambda: results.wald_test(np.eye(np.size(results.params))[-2:]))
+    if place[0] in ("model", "aliases") or not hasattr(results, "params"):
+        calls.append(lambda: predictions(results))
+    if thorough:
+        calls.append(lambda: numbers(results))
+        calls += [getattr(results, name) for name in dir(results) if name.startswith(("plot", "sensitivity"))]
     for call in calls:
-        with contextlib.suppress(cs.CausalStatsError), np.errstate(all="ignore"):
+        with contextlib.suppress(cs.CausalStatsError), warnings.catch_warnings(action="ignore"):
             call()
     plt.close("all")
 

@@ -69,9 +69,15 @@ def numbers(results):
         contrast = np.eye(np.size(results.params))[:1]
         found["tests"] = [np.ravel(test(contrast).pvalue) for test in (results.t_test, results.wald_test)]
         found["joint_test"] = results.wald_test(np.eye(np.size(results.params))[:2]).pvalue
-    if hasattr(results, "predict") and (results.layout.encoder or results.samples.kind == "environment"):
-        found["predict"] = results.predict(NEW if results.layout.labelled else NEW[COVARIATES].to_numpy(float))
+    if (predicted := predictions(results)) is not None:
+        found["predict"] = predicted
     return {name: np.ravel(np.asarray(values, dtype=float)).tolist() for name, values in found.items()}
+
+
+def predictions(results):
+    if hasattr(results, "predict") and (results.layout.encoder or results.samples.kind == "environment"):
+        return results.predict(NEW if results.layout.labelled else NEW[COVARIATES].to_numpy(float))
+    return None
 
 
 if __name__ == "__main__":
