@@ -142,9 +142,9 @@ def test_the_bootstrap_is_seeded(results, kind):
     assert "Bootstrap" in str(boot.summary())
 
 
-@pytest.mark.parametrize("cov_type", ["HC1", "HC3", "cluster"])
+@pytest.mark.parametrize("cov_type", ["HC1", "HC2", "HC3", "CR2", "cluster"])
 def test_every_covariance_type(estimator, data, results, cov_type):
-    kwds = {"groups": np.arange(1200) // 4} if cov_type == "cluster" else None
+    kwds = {"groups": np.arange(1200) // 4} if cov_type in ("CR2", "cluster") else None
     robust = fit(estimator, data, cov_type=cov_type, cov_kwds=kwds)
     assert robust.cov_type == cov_type
     assert_allclose(robust.bse, results.bse, rtol=0.5)
@@ -153,3 +153,17 @@ def test_every_covariance_type(estimator, data, results, cov_type):
 def test_an_unknown_option_is_refused(estimator, data):
     with pytest.raises(ValueError, match="maxiter"):
         fit(estimator, data, maxiter=5)
+
+
+def test_one_sided_tests_split_the_two_sided_one(results):
+    for limit, side in zip(results.conf_int(0.1).loc["a"], ("larger", "smaller"), strict=True):
+        if np.isfinite(limit) and limit != results.params["a"]:
+            assert results.t_test(f"a = {limit!r}", alternative=side).pvalue == pytest.approx(0.05, abs=1e-4)
+    with pytest.raises(cs.OptionError, match="larger"):
+        results.t_test("a = 0", alternative="greater")
+
+
+def test_tests_pickle(results):
+    single, joint = results.t_test("a = 2, b = -1"), results.wald_test("a = 2, b = -1")
+    assert_allclose(pickle.loads(pickle.dumps(single)).conf_int(0.1), single.conf_int(0.1))
+    assert str(pickle.loads(pickle.dumps(joint))) == str(joint)

@@ -50,7 +50,7 @@ def _check_model(layout: Layout, sizes: Sizes) -> None:
     require(terms >= layout.terms.keys(), "the terms are not the formula's")
     classes = len(layout.classes)
     fitting = {"binomial": classes == 2, "multinomial": classes >= 2}.get(layout.family, not classes)
-    require(fitting, f"a {layout.family} outcome cannot have {classes} classes")
+    require(fitting or layout.family not in LIKELIHOODS, f"a {layout.family} outcome cannot have {classes} classes")
     agree(sizes, "coefficients", len(layout.coefficient_names))
 
 
@@ -77,7 +77,7 @@ MODEL = Section("model", Layout, check=_check_model, fields=[
     Field("columns", List(TEXT, "columns", distinct=True), "The design's columns", attribute="names", was="names"),
     Field("terms", Named(List(COUNT)), "The positions of each term's columns"),
     Field("intercept", Maybe(COUNT), "The position of the constant column"),
-    Field("family", OneOf(*LIKELIHOODS), "The outcome's family"),
+    Field("family", TEXT, "The name of the outcome's family, which may be a user's own"),
     Field("classes", List(LABEL, distinct=True), "A categorical outcome's labels, the reference first"),
     Field("labelled", FLAG, "Whether the input had names"),
     Field("formula", Maybe(FORMULA), "How new rows are encoded", attribute="encoder", was="encoder"),

@@ -8,7 +8,8 @@ from causalstats.data.moments import triangle
 from causalstats.environments.task import Estimate, Task
 from causalstats.exceptions import IdentificationError, non_negative
 from causalstats.inference.covariance import equations_sandwich
-from causalstats.inference.regression import back_substitute, regress
+from causalstats.inference.optimum import back_substitute
+from causalstats.inference.regression import regress
 from causalstats.inference.scores import Point
 
 _WEAK = 10.0  # The rule of thumb for the strength of instruments.

@@ -65,6 +65,15 @@ class Whitened:
         jacobian *= np.sqrt(np.maximum(values, 0.0))[:, :, None]
         return scores, jacobian
 
+    def far_from_full(self, own: Contributions) -> bool:
+        """Whether a bound that needs no whitening rules out a leverage of 1, as convergence does for classes."""
+        if own.eta.shape[1] > 1:
+            return True
+        bounds = np.einsum("nk,nk->n", own.exog, own.exog) * np.sum(self.root**2)
+        if self.point.levels is not None:
+            bounds += self.point.levels.roots[own.rows.sample, 0, 0] ** 2
+        return bool((bounds * own.curvature[:, 0, 0]).max() < FULL)
+
     def shares(self, factors: np.ndarray) -> np.ndarray:
         """(rows, size): each observation's share of the variance of each standardised coefficient."""
         slopes = factors[:, :, : len(self.root)]
@@ -89,9 +98,18 @@ def by_row(design: Design, reader: Whitened, power: float) -> Meat:
 
 
 def _sum_rows(reader: Whitened, power: float, rows: Rows) -> tuple[np.ndarray, np.ndarray, list[Any]]:
-    size, kept = len(reader.root), []
+    size = len(reader.root)
+    kept = [(np.zeros((0, reader.likelihood.outputs, size + reader.slots)), np.zeros(0), rows.sample[:0])]
     squares, slight = np.zeros((size, size)), np.zeros(size)
     for own in reader.pieces(rows):
+        if not power and reader.far_from_full(own):
+            scores = own.scores()
+            squares += (
+                reader.root.T
+                @ (scores.T @ (scores if own.rows.frequencies is None else scores * own.counts[:, None]))
+                @ reader.root
+            )
+            continue
         scores, factors = reader.read(own)
         slopes = factors[:, :, :size]
         leverages = np.einsum("nai,nai->n", slopes, slopes)

@@ -10,7 +10,7 @@ from causalstats.data import Basis, Rows
 from causalstats.likelihoods import Likelihood
 from causalstats.solvers.sums import inverse_roots
 
-_PIECE_CELLS = 2**17
+_PIECE_CELLS = 2**16
 
 
 @dataclass(frozen=True, eq=False)

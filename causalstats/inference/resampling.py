@@ -153,6 +153,7 @@ def _draw(refit: Refit, population: Population, kind: str, size: int, rng: np.ra
 def _flip(refit: Refit, population: Population, size: int, rng: np.random.Generator) -> Block:
     """The wild bootstrap. In a table of counts without clusters, each observation has a sign of its own."""
     rows, frequencies = population.rows, population.frequencies
+    kept: np.ndarray
     fitted = np.einsum("nk,nk->n", population.standardised[:, :-1], refit.fitted()[rows.sample])
     if frequencies is not None and rows.clusters is None:
         kept = rng.binomial(frequencies.astype(np.int64), 0.5, (size, len(rows)))

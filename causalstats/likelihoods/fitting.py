@@ -98,7 +98,7 @@ def maximise(
         loss = float(problem.risk(x)) * problem.unit
     if len(nuisance):
         likelihood = likelihood.at(nuisance)
-    bounded = problem.infinite.any(axis=1)
+    bounded = np.count_nonzero(problem.infinite, axis=1) > 0
     return Maximum(coefficients, found + problem.infinite, bounded, loss, status, likelihood, problem.split(move)[0])
 
 

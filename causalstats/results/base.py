@@ -2,8 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from functools import cached_property, partial
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
@@ -11,26 +10,24 @@ import numpy as np
 import pandas as pd
 
 from causalstats.data.limits import enforce
-from causalstats.exceptions import DataError, OptionError, choose, clear_failures, listed, probability, whole_number
+from causalstats.exceptions import OptionError, choose, clear_failures, probability, whole_number
 from causalstats.inference import diagnostics
-from causalstats.inference.freedom import Freedom
 from causalstats.inference.hypothesis import critical_value, two_sided_pvalue
-from causalstats.inference.resampling import Refit, resample
-from causalstats.likelihoods import Likelihood, as_likelihood
+from causalstats.inference.resampling import resample
 from causalstats.results import plots, report
 from causalstats.results.bootstrap import BootstrapResults
 from causalstats.results.by_class import split_by_class
-from causalstats.results.contrasts import contrast_covariance, read_hypothesis, t_results, wald_results
+from causalstats.results.contrasts import read_hypothesis, t_results, wald_results
 from causalstats.results.labels import label_matrix, label_rows, label_vector
-from causalstats.results.record import Record
 from causalstats.results.summary import Summary, Table, interval_headers, pvalue_cell
+from causalstats.results.uncertain import Limits, Uncertain
 
 _MOST_REPLICATES, _MOST_DRAWS = 1_000_000, 100_000_000
 _ALTERNATIVES = ("two-sided", "larger", "smaller")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Results(Record):
+class Results(Uncertain):
     """Estimates with their inference. The names mean what they mean in statsmodels.
 
     Output is labelled if the input was. A coefficient that was held at 0 has NaN for its standard error, interval and
@@ -55,19 +52,6 @@ class Results(Record):
     >>> bool(results.t_test("x1 = x2").pvalue < 0.001)
     True
     """
-
-    coefficients: np.ndarray
-    covariance: np.ndarray
-    cov_type: str
-    df: float
-    df_resid: float
-    guarantee: str
-    nuisance: dict[str, float] = field(default_factory=dict)
-    refit: Refit | None = None
-    # If these are None, they are found from the data when first needed.
-    freedom: Freedom | None = None
-    aliases: np.ndarray | None = None
-    cautions: tuple[str, ...] | None = None
 
     _bootstrap_type: ClassVar[type[BootstrapResults]] = BootstrapResults
 
@@ -146,7 +130,7 @@ class Results(Record):
         else:
             pvalue = self._one_sided(contrasts, values, alternative == "larger")
         df = self.df if self._freedom is None or not self.use_t else np.squeeze(self._df(contrasts))[()]
-        interval = partial(self._contrast_limits, contrasts)
+        interval = Limits(self, contrasts)
         return t_results(effect, error, _ratio(effect - values, error), df, pvalue, interval)
 
     def wald_test(self, r_matrix: Any, use_f: bool | None = None, scalar: bool = True) -> Any:
@@ -283,9 +267,6 @@ class Results(Record):
         nuisance = [(name, f"{value:.4g}") for name, value in self.nuisance.items()]
         return [*super()._facts(), ("Covariance Type", self.cov_type), *nuisance]
 
-    def _data_notes(self) -> list[str]:
-        return [*self._inference_notes(), *super()._data_notes()]
-
     def _tables(self, alpha: float) -> list[Table]:
         """The summary's tables after the coefficients."""
         return []
@@ -301,113 +282,6 @@ class Results(Record):
     def _near_misses(self, alpha: float) -> np.ndarray:
         """(coefficients, 2): values that a selection could have passed over, for a bootstrap to cover; or NaN."""
         return np.full((len(self.coefficients), 2), np.nan)
-
-    # Helpers.
-
-    @property
-    def _identity(self) -> np.ndarray:
-        return np.eye(len(self.coefficients))
-
-    @cached_property
-    def _errors(self) -> np.ndarray:
-        errors = np.sqrt(np.maximum(self.covariance.diagonal(), 0.0))
-        return errors if self._freedom is None else np.where(self._freedom.sees(self._identity), errors, np.nan)
-
-    def _df(self, contrasts: np.ndarray) -> np.ndarray | float:
-        """Each contrast's degrees of freedom."""
-        if self._freedom is None:
-            return self.df
-        return self._own_df if np.array_equal(contrasts, self._identity) else self._freedom(contrasts)
-
-    @cached_property
-    def _own_df(self) -> np.ndarray:
-        assert self._freedom is not None
-        return self._freedom(self._identity)
-
-    def _contrast_covariance(self, contrasts: np.ndarray) -> np.ndarray:
-        """R V R', with NaN for each contrast that the data do not determine, or whose error they do not show."""
-        known = np.ones(len(contrasts), dtype=bool) if self._freedom is None else self._freedom.sees(contrasts)
-        if self._aliases.size:
-            # One coefficient means what the table says of it. A combination must not depend on which was dropped.
-            outputs, width = self.layout.outputs, self._aliases.shape[1]
-            blocks = contrasts.reshape(len(contrasts) * outputs, -1)[:, :width]
-            estimable = diagnostics.determined(blocks, self._aliases).reshape(-1, outputs).all(axis=1)
-            known &= estimable | (np.count_nonzero(contrasts, axis=1) == 1)
-            dropped = np.pad((self._aliases == 1).any(axis=0), (0, len(self.coefficients) // outputs - width))
-            dropped = np.tile(dropped, outputs) & np.isnan(self.covariance.diagonal())
-            contrasts = np.where(estimable[:, None] & dropped, 0.0, contrasts)
-        return np.where(known[:, None] & known, contrast_covariance(contrasts, self.covariance), np.nan)
-
-    def _contrast_errors(self, contrasts: np.ndarray) -> np.ndarray:
-        return np.sqrt(np.maximum(self._contrast_covariance(contrasts).diagonal(), 0.0))
-
-    def _contrast_limits(self, contrasts: np.ndarray, alpha: float = 0.05) -> np.ndarray:
-        return self._interval(contrasts, probability("alpha", alpha))
-
-    def _likelihood(self, context: Mapping[str, Any] | None) -> Likelihood:
-        likelihood = self.layout.likelihood
-        if isinstance(given := (context or {}).get("family"), Likelihood):
-            if given.name != likelihood.name:
-                raise OptionError(f"The fit has the family {likelihood.name!r}, not {given.name!r}.")
-            likelihood = as_likelihood(given).for_classes(self.layout.classes)
-        return likelihood.at(np.array(list(self.nuisance.values()))) if self.nuisance else likelihood
-
-    @property
-    def _columns(self) -> np.ndarray:
-        """The positions, among the design's kept columns, of those that the fit uses."""
-        used = (self.coefficients != 0) | ~np.isnan(self.covariance.diagonal())
-        return np.flatnonzero(used.reshape(self.layout.outputs, -1).any(axis=0)[self._data().design.basis.kept])
-
-    @cached_property
-    def _freedom(self) -> Freedom | None:
-        if self.freedom is not None or self.refit is None or self.cov_type in ("nonrobust", "cluster"):
-            return self.freedom
-        return None if np.isnan(self.covariance).all() else self._pooled_freedom(self.cov_type)
-
-    def _pooled_freedom(self, cov_type: str) -> Freedom | None:
-        found = diagnostics.pooled_freedom(self._data().design, self._columns, cov_type)
-        outputs, size = self.layout.outputs, len(self.coefficients)
-        # Absorbed levels may have coefficients after the columns'.
-        return found and found.of(np.kron(np.eye(outputs), np.eye(size // outputs, len(found.directions) // outputs)))
-
-    @cached_property
-    def _aliases(self) -> np.ndarray:
-        if self.aliases is not None:
-            return self.aliases
-        return np.zeros((0, len(self.layout.names))) if self.refit is None else diagnostics.aliases(self.refit.design)
-
-    @cached_property
-    def _cautions(self) -> tuple[str, ...]:
-        if self.cautions is not None or self.refit is None:
-            return self.cautions or ()
-        try:
-            return tuple(diagnostics.deciding_rows(self.refit.design, self._columns))
-        except OSError:
-            return (
-                "The files of the Dask DataFrame can no longer be read, so its rows were not checked for outliers.",
-            )
-
-    def _inference_notes(self) -> list[str]:
-        notes, unit = list(self._cautions), "cluster" if self.cov_type == "CR2" else "row"
-        if self._freedom is not None and not (seen := self._freedom.sees(self._identity)).all():
-            names = listed(np.array(self.layout.coefficient_names, dtype=object)[~seen])
-            notes.append(
-                f"There is no standard error for {names}: a single {unit} determines each, wholly or in part (a "
-                f"leverage of 1), so the residuals cannot show its noise. It takes two or more {unit}s at each level."
-            )
-        if self._freedom is not None and self.use_t:
-            notes.append(f"Each coefficient has Bell and McCaffrey's df, which count the {unit}s that bear on it.")
-        if self._aliases.size:
-            notes.append(
-                "A prediction or a contrast that depends on which collinear column was omitted, as for a combination "
-                "of levels that has no rows, is NaN."
-            )
-        return notes
-
-    def _data(self) -> Refit:
-        if self.refit is None:
-            raise DataError("This needs the data, and this result holds no rows. Fit the model on the data again.")
-        return self.refit
 
 
 def _ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:

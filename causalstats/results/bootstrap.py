@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -73,7 +74,13 @@ class BootstrapResults(Record):
         freedom = results._freedom if results.cov_type == cov_type else None
         freedom = freedom or results._pooled_freedom(cov_type)
         df = None if freedom is None else freedom(results._identity)
-        drawn = {"replicates": replicates, "failures": failures, "kind": kind, "seed": seed, "units": units}
+        drawn: dict[str, Any] = {
+            "replicates": replicates,
+            "failures": failures,
+            "kind": kind,
+            "seed": seed,
+            "units": units,
+        }
         return cls(**shared, **drawn, results=results, shortcuts=results.refit.shortcuts, df=df)
 
     @property
@@ -300,7 +307,7 @@ class BootstrapResults(Record):
         notes = [" ".join([f"In each replicate {drawn}, and {repeated}.", *self.shortcuts])]
         if (blind := np.isnan(self._df(None))).any():
             notes.append(
-                f"There is no interval for {listed(np.array(self.layout.coefficient_names, dtype=object)[blind])}: a "
+                f"There is no interval for {listed(compress(self.layout.coefficient_names, blind))}: a "
                 f"single {'cluster' if self.units < self.nobs else 'row'} determines each, wholly or in part, and "
                 "resampling cannot show its noise."
             )
