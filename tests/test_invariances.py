@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from tests.data.cases import COCO, ERM, FUSION, LASSO, LINEAR, NETWORK, assert_same, over, study
+from tests.data.cases import COCO, ERM, FUSION, LASSO, LINEAR, NETWORK, assert_same, cases, over, study
 
 TERMS = ["x", "k", "g", "flag", "z"]
 METHODS = [replace(FUSION, name=name, options={"method": name}) for name in ("ridge", "plugin", "pooled")]
@@ -99,3 +99,70 @@ def test_the_global_random_stream_is_neither_read_nor_moved(estimator):
         predictions.append(estimator.fit(study()).predict())
         assert np.random.random() == np.random.RandomState(seed).random()  # noqa: NPY002
     assert np.array_equal(*predictions)
+
+
+def recoded(data, rng):
+    """Other dtypes for the same values, drawn for each column."""
+    choices = {
+        "x": ["float32", "Float64", "double[pyarrow]", object],
+        "k": ["uint8", "Int64", "int32[pyarrow]", "float32"],
+        "g": [object, "string", "category", "string[pyarrow]"],
+        "flag": ["boolean", "int8", float, "bool[pyarrow]"],
+        "site": ["category", "Int8", float, str],
+    }
+    return data.astype({name: own[rng.integers(len(own))] for name, own in choices.items()})
+
+
+@over(LINEAR)
+@pytest.mark.parametrize("seed", range(2))
+def test_the_dtypes_of_each_frame(estimator, seed):
+    rng, data = np.random.default_rng(seed), study(seed)
+    found, expected = estimator.fit(data, convert=lambda frame: recoded(frame, rng)), estimator.fit(data)
+    assert_same(found, expected)
+    assert_allclose(found.predict(recoded(data, rng).drop(columns="site")), expected.predict(data.drop(columns="site")))
+
+
+@over([COCO, ERM, FUSION])
+def test_the_order_of_levels(estimator):
+    rng, data = np.random.default_rng(7), study(7)
+
+    def declared(frame):
+        return frame.assign(g=pd.Categorical(frame.g, rng.permutation(["a", "b", "c"]), ordered=rng.random() < 0.5))
+
+    found, expected = estimator.fit(data, convert=declared), estimator.fit(data)
+    assert_allclose(found.predict(declared(data)), expected.predict(data), atol=1e-6)
+    assert_allclose(found.conf_int().loc[["x", "k"]], expected.conf_int().loc[["x", "k"]], rtol=1e-5)
+
+
+SAMPLINGS = {"plain": {}, "weights": {"weights": "w"}, "clusters": {"clusters": "household"}}
+
+
+def counted(seed):
+    """A table of counts, and its rows."""
+    data = study(seed, 240).assign(n=np.random.default_rng(seed).integers(0, 4, 240))
+    return data, data.loc[data.index.repeat(data.n)]
+
+
+@over([*LINEAR, *METHODS])
+@cases("settings", SAMPLINGS)
+def test_counts_give_the_result_of_their_rows(estimator, settings):
+    table, rows = counted(8)
+    assert_same(estimator.fit(table, freq_weights="n", **settings), estimator.fit(rows, **settings), 1e-5)
+
+
+@over([COCO, ERM, FUSION])
+@pytest.mark.parametrize(("formula", "family"), [("event ~ x + z", "binomial"), ("k ~ center(x) + g", "poisson")])
+def test_counts_and_the_unit_of_the_weights_in_other_families(estimator, formula, family):
+    table, rows = counted(9)
+    found = estimator.fit(
+        table.assign(w=table.w / table.w.sum()), formula, family=family, weights="w", freq_weights="n"
+    )
+    assert_same(found, estimator.fit(rows.assign(w=rows.w * 5e3), formula, family=family, weights="w"), 1e-5)
+
+
+@over([COCO, ERM, FUSION])
+def test_an_offset_is_a_shift_of_a_gaussian_outcome(estimator):
+    data = study(10)
+    found, expected = estimator.fit(data, offset="w"), estimator.fit(data.assign(y=data.y - data.w))
+    assert_same(found, expected)
+    assert_allclose(found.predict(data), expected.predict(data) + data.w)

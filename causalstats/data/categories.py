@@ -36,7 +36,7 @@ def as_labels(column: pd.Series) -> pd.Series:
         return column
     if isinstance(levels.dtype, pd.StringDtype) and len(levels) > _MOST_EXAMINED:
         levels = levels[levels.str.strip() == ""]
-    blank = [level for level in levels.tolist() if isinstance(level, str | bytes) and not level.strip()]
+    blank = [level for level in levels.tolist() if isinstance(level, str) and not level.strip()]
     return column.cat.remove_categories(blank) if blank else column
 
 

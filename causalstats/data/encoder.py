@@ -114,7 +114,7 @@ class Encoder:
         ``widths`` has the number of columns of each term that the rows lack the variables for; they hold 0.
         """
         structure, widths = self._products(rows), widths or {}
-        wanted = [
+        wanted: list[Any] = [
             [(0.0, [])] * widths[name] if (name := term_name(term)) in widths else structure[term]
             for term in self.built_terms
         ]
@@ -126,13 +126,8 @@ class Encoder:
             name: own for name, own in context.items() if name not in transforms.BUILT_IN or name in self.replaced
         }
         self._refuse_unusable(context, self.pieces)
-        data = {
-            name: conform(
-                frames.pick(frame, name, "The data to predict from"),
-                self.dtypes.get(name, {"kind": self.variables[name]}),
-            )
-            for name in dict.fromkeys(name for piece in self.pieces for name in variables_of(piece, self.variables))
-        }
+        read = dict.fromkeys(name for piece in self.pieces for name in variables_of(piece, self.variables))
+        data = {name: self._new_column(frame, name) for name in read}
         encoder = replace(self, functions={**(self.functions or {}), **context})
         rows = encoder.evaluator(data).complete(self.pieces, np.ones(len(frame), dtype=bool))
         if not len(rows):
@@ -193,6 +188,12 @@ class Encoder:
         """Leave out the functions that another process could not import."""
         functions = self.functions and {name: own for name, own in self.functions.items() if transforms.travels(own)}
         return {**vars(self), "functions": functions}
+
+    def _new_column(self, frame: pd.DataFrame, name: str) -> pd.Series:
+        if name in self.dtypes:
+            return conform(frames.pick(frame, name, frames.NEW_DATA), self.dtypes[name])
+        # A file of format 1 has only the column's kind, and may have blank bytes among its levels.
+        return conform(frames.pick_as_stored(frame, name, frames.NEW_DATA), {"kind": self.variables[name]})
 
     def _is_reduced(self, text: str, rows: CompleteRows) -> bool:
         """Whether a factor's main effect loses a column."""

@@ -9,6 +9,7 @@ import pandas as pd
 
 from causalstats.exceptions import DataError, listed
 
+NEW_DATA = "The data to predict from"
 _COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 
 
@@ -76,6 +77,11 @@ def find(names: pd.Index, name: str, role: str) -> str:
 
 def pick(frame: pd.DataFrame, name: str, role: str) -> pd.Series:
     """The one column, or else the level of the index, called ``name``. It has a fresh index."""
+    return _without_blank_bytes(pick_as_stored(frame, name, role))
+
+
+def pick_as_stored(frame: pd.DataFrame, name: str, role: str) -> pd.Series:
+    """As ``pick``, but blank bytes stay."""
     if name not in frame.columns and name in frame.index.names:
         return _plain(pd.Series(frame.index.get_level_values(name)))
     column = frame[find(frame.columns, name, role)]
@@ -112,7 +118,7 @@ def as_vector(data: Any, role: str, rows: int, index: pd.Index | None) -> pd.Ser
                 "Give them one index, or pass .to_numpy() to pair them by position."
             )
         vector = vector.iloc[order]
-    vector = _plain(vector)
+    vector = _without_blank_bytes(_plain(vector))
     vector.name = role if vector.name is None else str(vector.name)
     return vector
 
@@ -126,6 +132,15 @@ def _plain(column: pd.Series) -> pd.Series:
     column = column.copy(deep=False)  # Before pandas 3, a frame hands out the very Series that it keeps.
     column.index = pd.RangeIndex(len(column))
     return column
+
+
+def _without_blank_bytes(column: pd.Series) -> pd.Series:
+    """SAS files hold text as bytes, which are blank where it is missing."""
+    values = column.dtype.categories if isinstance(column.dtype, pd.CategoricalDtype) else column
+    if column.dtype.kind not in "OS" or pd.api.types.infer_dtype(values) != "bytes":
+        return column
+    blank = [value for value in values.dropna().unique() if not value.strip()]
+    return column.cat.remove_categories(blank) if values is not column else column.mask(column.isin(blank))
 
 
 def _from_arrow(data: Any, role: str) -> Any:

@@ -26,7 +26,8 @@ def from_frames(
 ) -> Design:
     """Evaluate the formula on each frame apart, in the terms of the first, and encode all with one list of levels."""
     given = [frames.as_frame(source.data, source.name) for source in sources]
-    reader, read = Reader.of(formula, given[0], sources[0].reserved, scope, drop), []
+    reader = Reader.of(formula, given[0], sources[0].reserved, scope, drop)
+    read: list[FrameRows] = []
     for source, frame in zip(sources, given, strict=True):
         own = reader.read(source, frame, reader.unrecorded(frame) if read else (), bool(read))
         refuse_empty(source, len(frame), len(own.rows), own.gappy)
@@ -203,4 +204,7 @@ def _is_blank(frame: Any, name: str) -> bool:
     if not isinstance(frame, pd.DataFrame) or not len(frame):
         return False
     column = frames.pick(frame, name, "The frame")
-    return not columns.tidy(column.iloc[:1]).count() and not columns.tidy(column).count()
+    first = column.iat[0]  # It spares most columns a pass.
+    return (not first.strip() if isinstance(first, str) else pd.isna(first) is True) and not columns.tidy(
+        column
+    ).count()

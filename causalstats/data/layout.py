@@ -19,7 +19,6 @@ from causalstats.data.terms import Term, term_name
 from causalstats.exceptions import DataError, OptionError, listed
 from causalstats.likelihoods import LIKELIHOODS, Likelihood, Unsaved
 
-_NEW = "The data to predict from"
 _POWER = r"(\w+)(?:\*\*(\d+))?"
 _MONOMIAL = re.compile(rf"I\({_POWER}(\*{_POWER})*\)")
 
@@ -168,8 +167,8 @@ class Layout:
         if self.encoder is not None:
             return self.encoder.encode(data, self.names, context or {}), index
         if index is not None and self.labelled:
-            data = pd.concat([frames.pick(data, name, _NEW) for name in self.names], axis=1)
-        matrix = numeric_matrix(data, _NEW)
+            data = pd.concat([frames.pick(data, name, frames.NEW_DATA) for name in self.names], axis=1)
+        matrix = numeric_matrix(data, frames.NEW_DATA)
         if matrix.shape[1] != len(self.names):
             raise DataError(f"The model has {len(self.names)} columns and the data to predict from {matrix.shape[1]}.")
         incomplete = incomplete_rows(matrix, self.names)
@@ -183,17 +182,19 @@ class Layout:
         ):
             data = data.to_frame().T
         if self.encoder is not None or frames.is_table(data) or frames.library(data) == "dask":
-            return frames.as_frame(data, _NEW)
-        return numeric_matrix(np.reshape(data, (1, -1)) if np.ndim(data) == 1 and len(wanted) > 1 else data, _NEW)
+            return frames.as_frame(data, frames.NEW_DATA)
+        return numeric_matrix(
+            np.reshape(data, (1, -1)) if np.ndim(data) == 1 and len(wanted) > 1 else data, frames.NEW_DATA
+        )
 
     @staticmethod
     def _beside(data: Any, role: str, given: Any, column: str | None) -> pd.Series | None:
         """A vector for new rows: one value or a vector as given, or a column by its given or its training name."""
         names = frames.names(data) if isinstance(data, pd.DataFrame) else []
         if given is None:
-            return frames.pick(data, column, _NEW) if column is not None and column in names else None
+            return frames.pick(data, column, frames.NEW_DATA) if column is not None and column in names else None
         if isinstance(given, str):
-            return frames.pick(frames.as_frame(data, _NEW), given, _NEW)
+            return frames.pick(frames.as_frame(data, frames.NEW_DATA), given, frames.NEW_DATA)
         given = np.full(len(data), given) if np.ndim(given) == 0 else given
         return frames.as_vector(given, role, len(data), frames.own_index(data))
 

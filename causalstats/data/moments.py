@@ -12,7 +12,8 @@ from causalstats.data import limits
 from causalstats.data.rows import Index, Rows, in_batches
 
 _FEW_ROWS = 256  # Up to here in all, QR costs no more than cross-products.
-_SMALL_SAMPLE = 30_000  # Up to this many rows times columns squared, a QR costs less than a turn of a Python loop.
+_SMALL_SAMPLE = 2**13  # Up to this many numbers, a sample costs less to gather than a turn of a Python loop does.
+_POOLED_ROWS = 2048  # A QR of this many rows at a time stays in the cache.
 _NARROW = 12  # Below this width, numpy is quicker along the columns even of a row-major matrix.
 _SAFE_PIVOT = 1e-5  # Cross-products lose this factor of accuracy at worst; past it, the rows are read again by QR.
 
@@ -37,18 +38,21 @@ class Moments:
     @classmethod
     def of(cls, rows: Rows, samples: int) -> "Moments":
         """Summarise rows in one pass, or two where a sample is nearly collinear."""
-        size, lengths = rows.exog.shape[1] + 2, np.bincount(rows.sample, minlength=samples)
-        count = lengths if rows.frequencies is None else rows.counts(samples)
-        small = (lengths <= max(_SMALL_SAMPLE // size**2, size)) | (len(rows) <= _FEW_ROWS)
+        size, lengths, count = rows.exog.shape[1] + 2, rows.lengths(samples), rows.counts(samples)
+        by_qr = (lengths <= 2 * size) | (len(rows) <= _FEW_ROWS)
+        small = by_qr | (lengths * size <= _SMALL_SAMPLE)
         origin = np.full((samples, size - 1), np.nan)
         with limits.memory_for(f"A summary of {size - 2:,} columns in {samples:,} samples", "Use fewer of either."):
             factor = np.zeros((samples, size, size))
         with np.errstate(over="ignore", invalid="ignore"):  # Basis refuses a column that overflows, by its name.
             for sample, block in _shifted(rows, origin, ~small):
                 factor[sample] += block.T @ block
-            for sample, block in _shifted(rows, origin, _cholesky(factor, ~small)):
+            for batch, blocks in _shifted_together(rows, origin, small & ~by_qr):
+                factor[batch] = blocks.mT @ blocks
+            by_qr |= _cholesky(factor, ~by_qr)
+            for sample, block in _shifted(rows, origin, by_qr & ~small):
                 factor[sample] = triangle(np.vstack([factor[sample], block]) if factor[sample, 0, 0] else block)
-            for batch, blocks in _shifted_together(rows, origin, small):
+            for batch, blocks in _shifted_together(rows, origin, by_qr & small):
                 factor[batch, : min(size, blocks.shape[1])] = np.linalg.qr(blocks, "r")
             total = np.where(count > 0, factor[:, 0, 0], 1.0)[:, None]
             shift = factor[:, 0, 1:] / total
@@ -82,9 +86,11 @@ class Moments:
         origin = self.origin[self.count.argmax()]
         means = self.means_about(origin)
         shift = self.weight @ means / self.weight.sum()
-        within = self.root.reshape(-1, len(origin))
-        between = np.sqrt(self.weight)[:, None] * (means - shift)
-        return origin + shift, triangle(np.vstack([within[within.any(axis=1)], between]))
+        rest, within = np.sqrt(self.weight)[:, None] * (means - shift), self.root.reshape(-1, len(origin))
+        filled, step = np.flatnonzero(within.any(axis=1)), max(_POOLED_ROWS, 4 * len(origin))
+        for start in range(0, max(len(filled), 1), step):
+            rest = triangle(np.vstack([within[filled[start : start + step]], rest]))
+        return origin + shift, rest
 
 
 def triangle(matrix: np.ndarray) -> np.ndarray:
@@ -127,11 +133,13 @@ def _shifted(rows: Rows, origin: np.ndarray, wanted: np.ndarray) -> Iterator[tup
 def _shifted_together(rows: Rows, origin: np.ndarray, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """As ``_shifted``, for many whole samples at once: (samples, rows, q + 1), padded with zeros."""
     for batch, index, real in rows.batches(wanted):
-        blocks = np.ones((*index.shape, origin.shape[1] + 1))
-        blocks[..., 1:-1], blocks[..., -1] = rows.exog[index], rows.endog[index]
-        origin[batch] = blocks[:, 0, 1:]
-        blocks[..., 1:] -= origin[batch, None]
-        blocks *= (np.sqrt(rows.weights_at(index)) * real if rows.weighted else real)[..., None]
+        exog, endog, size = rows.exog_at(index), rows.endog[index], origin.shape[1] + 1
+        blocks = np.empty_like(exog, float, shape=(*index.shape, size))
+        origin[batch, :-1], origin[batch, -1] = exog[:, 0], endog[:, 0]
+        blocks[..., 0], blocks[..., -1] = real, endog - endog[:, :1]  # The padding repeats the origin.
+        np.subtract(exog, origin[batch, None, :-1], out=blocks[..., 1:-1])
+        if rows.weighted:
+            blocks *= np.sqrt(rows.weights_at(index))[..., None]
         yield batch, blocks
 
 

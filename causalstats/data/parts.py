@@ -31,8 +31,9 @@ def assemble(
     endogs = np.split(endog, np.cumsum([len(exog) for exog in exogs[:-1]], dtype=int))
     for number, (source, own, mask, exog) in enumerate(zip(sources, side, masks, exogs, strict=True)):
         kept = slice(None) if len(exog) == len(mask) else mask
-        sample = np.full(len(exog), number, dtype=np.int16)
-        if (env := own.columns.get("env")) is not None:
+        if (env := own.columns.get("env")) is None:
+            sample = np.full(len(exog), number, dtype=np.int16)
+        else:
             sample, found, lost = env.array.codes[kept], own.count(mask, True), own.count(~mask, True)
             samples = count_environments(samples, env.name, env.dtype.categories, found, lost, "env" in own.declared)
             sample = sample if found.all() else (np.cumsum(found > 0) - 1).astype(np.int16)[sample]

@@ -11,6 +11,7 @@ from causalstats.data import limits
 
 Index = slice | np.ndarray
 _BLOCK_CELLS = 2**16  # A block of this many numbers stays in the processor's cache.
+_FEW_ROWS = 512
 _WINDOW_ROWS, _WINDOW_CELLS = 2**17, 2**22  # Interleaved samples are sorted this much at a time.
 
 
@@ -66,7 +67,13 @@ class Rows:
 
     def counts(self, samples: int) -> np.ndarray:
         """(samples,) the number of observations in each sample."""
+        if self.frequencies is None:
+            return self.lengths(samples)
         return np.bincount(self.sample, self.frequencies, samples).astype(int)
+
+    def lengths(self, samples: int) -> np.ndarray:
+        """(samples,) the number of rows in each sample."""
+        return np.append(self._lengths, np.zeros(max(samples - len(self._lengths), 0), dtype=int))
 
     def take(self, index: Index) -> "Rows":
         """The rows at these positions, or under this mask."""
@@ -81,6 +88,18 @@ class Rows:
         columns = zip(*(part._columns() for part in parts), strict=True)
         stacked: list[Any] = [None if pieces[0] is None else np.concatenate(pieces) for pieces in columns]
         return Rows(*stacked)
+
+    def exog_at(self, index: np.ndarray) -> np.ndarray:
+        """``exog[index]`` for positions of any shape, gathered in the way that suits the matrix's order in memory."""
+        if self.exog.flags.c_contiguous:
+            return self.exog.take(index, axis=0)
+        found = np.empty((self.exog.shape[1], *index.shape), self.exog.dtype)
+        for source, target in zip(self.exog.T, found, strict=True):
+            if source.flags.c_contiguous:
+                source.take(index, out=target, mode="clip")
+            else:  # take would first copy the whole column.
+                target[:] = source[index]
+        return np.moveaxis(found, 0, -1)
 
     def weights_at(self, index: Index = slice(None)) -> np.ndarray:
         """Each row's weight in a sum of losses, scores or cross-products: its frequency times its sampling weight."""
@@ -103,14 +122,15 @@ class Rows:
         """The samples under a mask, many of like size at a time, so that small ones need no loop.
 
         Each batch has the samples' numbers, (samples, longest) the positions of their rows, and a mask of the
-        positions that are not padding.
+        positions that are not padding, which repeats the sample's first row.
         """
         if not wanted.any():
             return
-        lengths = np.bincount(self.sample, minlength=len(wanted))
+        lengths = self.lengths(len(wanted))
         order = None if self._in_order else np.argsort(self.sample.astype(np.int16), kind="stable")
         starts, samples = np.cumsum(lengths) - lengths, np.flatnonzero(wanted & (lengths > 0))
-        classes = np.ceil(2 * np.log2(lengths[samples]))  # Padding then adds at most 41% to a sample.
+        # Within a class, padding adds at most 41% to a sample, or next to nothing in all.
+        classes = np.ceil(2 * np.log2(np.maximum(lengths[samples], _FEW_ROWS // len(lengths))))
         for alike in (samples[classes == own] for own in np.unique(classes)):
             steps = np.arange(lengths[alike].max())
             for batch in in_batches(alike, len(steps) * (self.exog.shape[1] + 2)):
@@ -133,9 +153,10 @@ class Rows:
             step = max(min(_WINDOW_ROWS, _WINDOW_CELLS // self.exog.shape[1], enough), 1024)
             windows = (self.take(slice(start, start + step))._sorted() for start in range(0, len(self), step))
         for rows in windows if len(self) else ():
-            numbers = np.arange(int(rows.sample[-1]) + 1).astype(rows.sample.dtype)
-            ends = [0, *np.searchsorted(rows.sample, numbers, "right").tolist()]
-            for sample in (numbers if wanted is None else numbers[wanted[numbers]]).tolist():
+            ends = [0, *np.cumsum(rows._lengths).tolist()]
+            for sample in np.flatnonzero(
+                rows._lengths * (True if wanted is None else wanted[: len(ends) - 1])
+            ).tolist():
                 for low in range(ends[sample], ends[sample + 1], size):
                     yield sample, rows, slice(low, min(low + size, ends[sample + 1]))
 
@@ -152,15 +173,16 @@ class Rows:
     def _in_order(self) -> bool:
         return bool(np.all(self.sample[1:] >= self.sample[:-1]))
 
+    @cached_property
+    def _lengths(self) -> np.ndarray:
+        if not (len(self) and self._in_order):
+            return np.bincount(self.sample)
+        numbers = np.arange(int(self.sample[-1]) + 1).astype(self.sample.dtype)
+        return np.diff(np.searchsorted(self.sample, numbers, "right"), prepend=0)
+
     def _sorted(self) -> "Rows":
         order = np.argsort(self.sample.astype(np.int16), kind="stable")
-        if self.exog.flags.c_contiguous:
-            exog = self.exog.take(order, axis=0)
-        else:
-            exog = np.empty(self.exog.shape, self.exog.dtype, order="F")
-            for source, target in zip(self.exog.T, exog.T, strict=True):
-                source.take(order, out=target, mode="clip")
-        return replace(replace(self, exog=self.exog[:, :0]).take(order), exog=exog)
+        return replace(replace(self, exog=self.exog[:, :0]).take(order), exog=self.exog_at(order))
 
     def _columns(self) -> list[Any]:
         return [getattr(self, field.name) for field in fields(self)]

@@ -144,7 +144,9 @@ def test_a_covariate_in_the_index_is_recorded_without_a_formula_too():
 
 def test_blank_bytes_are_missing():
     sas = with_value(with_value(DATA.assign(g=DATA.g.map(str.encode)), "g", [3], b""), "g", [4], b"  ")
-    assert_allclose(ERM.fit(sas, "y ~ g").params, ERM.fit(DATA.drop([3, 4]), "y ~ g").params)
+    for dtype in (object, "category", "binary[pyarrow]"):
+        assert_allclose(ERM.fit(sas.astype({"g": dtype}), "y ~ g").params, ERM.fit(DATA.drop([3, 4]), "y ~ g").params)
+    assert ERM.fit(sas, "y ~ x", env=sas.g.to_numpy("S2")).nobs == len(DATA) - 2
 
 
 def test_a_stata_number_with_one_value_label():

@@ -151,7 +151,7 @@ def test_a_formula_does_not_read_rows_from_outside_the_frame():
             cs.ERM.from_formula("y ~ I(x * outside)", few, "site")
 
 
-@pytest.mark.parametrize("label", ["\x1b[32mnorth\x1b[0m", "north\0", "<b>north</b>&nbsp;", "**north**", "north."])
+@pytest.mark.parametrize("label", ["\x1b[32mnorth\x1b[0m", "north\7", "<b>north</b>&nbsp;", "**north**", "north."])
 def test_a_label_with_markup_left_in_it(label):
     with pytest.raises(cs.DataError, match="'site' has the labels.*'north'"):
         ERM.fit(DATA.assign(site=NAMES.mask(DATA.index == 0, label)))

@@ -1,6 +1,7 @@
 """A term is evaluated on the right rows, and with the function that the user means."""
 
 import pickle
+from dataclasses import replace
 
 import dask.dataframe as dd
 import formulaic
@@ -134,3 +135,12 @@ def test_a_term_that_reads_other_rows_cannot_weigh_counts():
 def test_a_result_with_other_row_labels_is_refused():
     with pytest.raises(cs.DataError, match="index of 'I.x.groupby.* does not match"):
         design("y ~ I(x.groupby(g).rolling(2).sum())", DATA)
+
+
+def test_a_formula_without_saved_types_keeps_the_meaning_that_it_was_saved_with():
+    """Format 1 has neither ``dtypes`` nor ``replaced``; its exp10 was formulaic's, and blank bytes were a level."""
+    data = DATA.assign(g=DATA.g.map({"a": b"a", "b": b"b", "c": b"c"}))
+    encoder = design("y ~ exp10(w) + C(g)", data).layout.encoder
+    old = replace(encoder, dtypes={}, replaced={}, levels={"C(g)": [b"", b"b"]}, functions=None)
+    new = pd.DataFrame({"w": [2.0, 1.0], "g": [b"", b"b"]})
+    assert old.encode(new, ["Intercept", "exp10(w)", "C(g)[T.b'b']"], {}).tolist() == [[1, 1024, 0], [1, 1, 1]]
