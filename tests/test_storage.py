@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 
+import autograd.numpy as anp
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,6 +15,7 @@ from numpy.testing import assert_allclose, assert_equal
 
 import causalstats as cs
 from causalstats import storage
+from causalstats.likelihoods import LIKELIHOODS
 from tests.data.cases import ALL, ERM, ROUTES, over, study
 from tests.saved.edits import bare_failures
 from tests.saved.generate import FOLDER, NEW, fits, numbers
@@ -135,6 +137,33 @@ def test_the_callers_function_is_not_saved_and_can_be_given_again(path):
         with pytest.raises(cs.DataError, match="squash.*context="):
             copy.predict(NEW)
         assert_allclose(copy.predict(NEW, context={"squash": squash}), results.predict(NEW))
+
+
+class Cloglog(cs.Likelihood):
+    labels = "sometimes"
+
+    def loss(self, eta, y):
+        rate = anp.exp(eta[:, 0])
+        return (1 - y) * rate - y * anp.log(-anp.expm1(-rate))
+
+    def mean(self, eta):
+        return -np.expm1(-np.exp(eta[:, 0]))
+
+
+class Softmax(type(LIKELIHOODS["multinomial"])):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("estimator", "outcome", "family"), [*((own, "event", Cloglog()) for own in ROUTES), (ERM, "g", Softmax())]
+)
+def test_the_callers_family_is_saved_by_name_and_can_be_given_again(estimator, outcome, family, path):
+    results = estimator.fit(DATA, f"{outcome} ~ x", family=family)
+    loaded = reopened(results, path)
+    assert loaded.summary().as_text() == results.summary().as_text()
+    with pytest.raises(cs.OptionError, match=f"{family.name}.*context="):
+        loaded.predict(NEW)
+    assert_allclose(loaded.predict(NEW, context={"family": family}), results.predict(NEW))
 
 
 @pytest.mark.parametrize(

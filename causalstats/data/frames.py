@@ -149,14 +149,16 @@ def _from_arrow(data: Any, role: str) -> Any:
         return data
     if type(data).__name__ == "LazyFrame":
         raise DataError(f"{role} is a LazyFrame; call .collect() on it.")
+    dtypes = getattr(data, "schema", {}) if hasattr(data, "columns") else {None: getattr(data, "dtype", None)}
+    enums = [name for name in dtypes if type(dtypes[name]).__name__ == "Enum"] if library(data) == "polars" else []
     try:
         data = data.to_pandas()
     except ImportError as error:
         raise DataError(f"{role} comes from polars, and reading it needs pyarrow: pip install pyarrow.") from error
     if isinstance(data, pd.Series):
-        return _in_order(data)
-    for name in data.select_dtypes("category"):
-        data[name] = _in_order(data[name])
+        return data.cat.as_ordered() if enums else _in_order(data)
+    for name in data.select_dtypes("category"):  # Before polars 2, an Enum arrives without its order.
+        data[name] = data[name].cat.as_ordered() if name in enums else _in_order(data[name])
     return data
 
 

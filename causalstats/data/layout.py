@@ -17,7 +17,7 @@ from causalstats.data.matrices import incomplete_rows, numeric_matrix
 from causalstats.data.source import OFFSETS, SideColumns, read_side_column
 from causalstats.data.terms import Term, term_name
 from causalstats.exceptions import DataError, OptionError, listed
-from causalstats.likelihoods import LIKELIHOODS, Likelihood, Unsaved
+from causalstats.likelihoods import LIKELIHOODS, Likelihood
 
 _POWER = r"(\w+)(?:\*\*(\d+))?"
 _MONOMIAL = re.compile(rf"I\({_POWER}(\*{_POWER})*\)")
@@ -53,12 +53,12 @@ class Layout:
     environment: str | None = None
     offsets: dict[str, str | None] = field(default_factory=dict)
     absorbed: tuple[str, ...] = ()
-    own_likelihood: Likelihood | None = field(default=None, metadata={"saved": False})
+    own_likelihood: Likelihood | None = None
 
     @property
     def likelihood(self) -> Likelihood:
         """The family as an object. If it was the user's own and the layout was loaded, only its name is left."""
-        return (self.own_likelihood or LIKELIHOODS.get(self.family) or Unsaved(self.family)).for_classes(self.classes)
+        return (self.own_likelihood or LIKELIHOODS[self.family]).for_classes(self.classes)
 
     def with_outcome(self, likelihood: Likelihood, classes: tuple[Any, ...]) -> "Layout":
         own = None if likelihood.name in LIKELIHOODS else likelihood

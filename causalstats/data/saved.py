@@ -1,5 +1,7 @@
 """How a model's columns, its formula and its samples are saved."""
 
+from typing import Any
+
 import numpy as np
 
 from causalstats.data.design import Samples
@@ -9,7 +11,7 @@ from causalstats.data.expressions import expression
 from causalstats.data.layout import Layout
 from causalstats.data.source import OFFSETS
 from causalstats.data.terms import term_name
-from causalstats.likelihoods import LIKELIHOODS
+from causalstats.likelihoods import LIKELIHOODS, Unsaved
 from causalstats.storage.schema import (
     COUNT,
     FLAG,
@@ -39,6 +41,13 @@ def _check_formula(encoder: Encoder, sizes: Sizes) -> None:
     require(all(encoder.levels.values()), "a factor has no levels")
     require(encoder.absorbed in (None, *encoder.levels), "the absorbed term is not a factor")
     require(all(map(is_dtype, encoder.dtypes.values())), "a variable's type is unknown")
+
+
+def _model(family: str, by_class: bool, classes: tuple[Any, ...], **fields: Any) -> Layout:
+    own = None if family in LIKELIHOODS else Unsaved(family, len(classes) - 1 if by_class else None)
+    layout = Layout(family=family, classes=classes, own_likelihood=own, **fields)
+    require(layout.likelihood.by_class == by_class and layout.outputs > 0, f"the classes do not suit {family!r}")
+    return layout
 
 
 def _check_model(layout: Layout, sizes: Sizes) -> None:
@@ -72,12 +81,14 @@ FORMULA = Section("formula", Encoder, check=_check_formula, fields=[
     Field("replaced", Named(OneOf("caller", "corrected")), "Built-in functions that mean something else", default={}),
 ])
 
-MODEL = Section("model", Layout, check=_check_model, fields=[
+MODEL = Section("model", _model, check=_check_model, fields=[
     Field("outcome", TEXT, "The outcome's name"),
     Field("columns", List(TEXT, "columns", distinct=True), "The design's columns", attribute="names", was="names"),
     Field("terms", Named(List(COUNT)), "The positions of each term's columns"),
     Field("intercept", Maybe(COUNT), "The position of the constant column"),
     Field("family", TEXT, "The name of the outcome's family, which may be a user's own"),
+    Field("by_class", FLAG, "Whether each class after the first has its own coefficients",
+          attribute=lambda layout: layout.likelihood.by_class, was=lambda old: old["family"] == "multinomial"),
     Field("classes", List(LABEL, distinct=True), "A categorical outcome's labels, the reference first"),
     Field("labelled", FLAG, "Whether the input had names"),
     Field("formula", Maybe(FORMULA), "How new rows are encoded", attribute="encoder", was="encoder"),

@@ -157,8 +157,11 @@ class Multinomial(Likelihood):
 class Unsaved(Likelihood):
     """Stands in for a likelihood of the user's own in a result that was loaded, since a file holds no code."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, outputs: int | None = None) -> None:
+        """``outputs`` is given if there is one for each class after the first."""
         self.name = name
+        if outputs is not None:
+            self.outputs, self.by_class = outputs, True
 
     def mean(self, eta: np.ndarray) -> np.ndarray:
         raise OptionError(

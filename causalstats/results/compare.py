@@ -92,7 +92,9 @@ def _read(source: Any, label: str, earlier: list[ExternalFit]) -> tuple[External
     if not earlier:
         return fit, notes
     like = _together(earlier)
-    notes += [f"The {label} fit {difference}." for difference in differences(fit, like)]
+    # Fits of equally many rows are taken to be of the same rows, from which their transforms learned the same.
+    unlike = differences(fit, replace(like, from_formula=like.from_formula and like.nobs != fit.nobs))
+    notes += [f"The {label} fit {difference}." for difference in unlike]
     try:
         converted = recoded(fit, like, label)
     except DataError as error:

@@ -13,6 +13,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 import causalstats as cs
+from causalstats.likelihoods import LIKELIHOODS
 from causalstats.storage.documents import FORMAT, RESULT, opened
 from tests.saved.generate import fits, numbers, predictions
 
@@ -59,7 +60,9 @@ def edits(value):
         return [*found, 0, 0.5, 10**30, "NaN"]
     if isinstance(value, float):
         return [*found, 0, "NaN", "Infinity"]
-    return [*found, value + value[-1:], [value]] if isinstance(value, list) else found
+    if isinstance(value, list):
+        return [*found, value + value[-1:], [value]]
+    return [*found, *LIKELIHOODS] if isinstance(value, str) and value in LIKELIHOODS else found
 
 
 def edited(value, place, edit):

@@ -51,6 +51,8 @@ def indicator(name: str, value: str, levels: Sequence[str]) -> tuple[str, str | 
 
 def variable(text: str) -> str:
     """A factor's text without ``C``, ``Q`` or backticks around it."""
+    if not re.search("[(`]", text):
+        return text
     try:
         node = ast.parse(text.strip(), mode="eval").body
     except (SyntaxError, ValueError):
