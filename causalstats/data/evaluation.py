@@ -133,8 +133,8 @@ def _as_read(column: pd.Series, item: Expression) -> pd.Series:
     if column.dtype.kind == "b" and not item.takes_booleans:
         return pd.Series(columns.numbers(column), column.index, name=column.name)
     if categories.is_factor(column) and not (item.takes_labels or item.takes_codes or column.dtype.ordered):
-        return pd.Series(np.asarray(column), column.index, name=column.name)
-    return column
+        return pd.Series(np.array(column), column.index, name=column.name)
+    return frames.snapshot(column)  # The code may write to it.
 
 
 def _as_value(result: Any, text: str, index: pd.Index | None) -> Evaluated:

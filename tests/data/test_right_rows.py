@@ -6,6 +6,7 @@ from dataclasses import replace
 import dask.dataframe as dd
 import formulaic
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from patsy import Treatment, bs  # noqa: F401  A script for statsmodels imports these.

@@ -221,6 +221,19 @@ def test_the_callers_data_are_not_changed(estimator):
     pd.testing.assert_frame_equal(data, before)
 
 
+def test_neither_predict_nor_the_formulas_code_changes_the_frame():
+    def halved(values):
+        values /= 2
+        return values
+
+    data = DATA.set_axis(DATA.index + 7)
+    before, column = data.copy(), data["x"]
+    results = cs.ERM.from_formula("y ~ halved(x):k + x", data, "site").fit()
+    assert_allclose(results.predict(data), ERM.fit(DATA, "y ~ I(x / 2):k + x").predict())
+    pd.testing.assert_frame_equal(data, before)
+    assert column.index.equals(before.index) and data["x"].index.equals(before.index)
+
+
 def test_later_edits_to_the_frame_do_not_reach_the_model():
     data = DATA.copy()
     model = cs.ERM.from_formula(FORMULA, data, "site")
