@@ -6,6 +6,7 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
+from statsmodels.discrete.truncated_model import HurdleCountModel
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import causalstats as cs
@@ -200,3 +201,9 @@ def test_names_that_were_made_up_for_arrays_are_not_the_users():
 def test_what_has_no_coefficients_is_refused():
     with pytest.raises(cs.OptionError, match="'model' has no coefficients"):
         cs.compare({"model": smf.ols("y ~ x", TRIAL)})
+
+
+def test_a_hurdle_models_effects_have_their_columns_names():
+    fit = HurdleCountModel(TRIAL["count"], sm.add_constant(TRIAL[["x", "k"]])).fit(disp=0)
+    assert read_fit(fit, "fit").names == ("const", "x", "k")
+    assert_allclose(read_fit(fit, "fit").params, fit.results_count.params)

@@ -77,8 +77,8 @@ def _statsmodels(results: Any, label: str) -> ExternalFit:
     model = results.model
     names = [str(name) for name in params.index] if hasattr(params, "index") else list(model.exog_names)
     spec = getattr(model.data, "model_spec", getattr(model.data, "design_info", None))
-    effects, levels = _effects(model, names), _levels(spec)
-    shown = [names[at] for at in effects]
+    columns, levels = _effects(model, names), _levels(spec)
+    effects, shown = list(columns), list(columns.values())
     shown = list(respelt(shown, levels)) if hasattr(spec, "factor_infos") else shown
     outcome, classes = _outcome(model)
     if np.ndim(params) == 2:
@@ -89,7 +89,7 @@ def _statsmodels(results: Any, label: str) -> ExternalFit:
         _estimates(pd.Series(values, index=shown), matrix, label),
         labelled=spec is not None or _has_own_names(model, shown),
         outcome=outcome,
-        nobs=int(getattr(results, "nobs", None) or np.size(model.endog)),
+        nobs=int(getattr(results, "nobs", None) or getattr(model, "nobs", 0) or (*np.shape(model.endog), 0)[0]),
         df=float(getattr(results, "df_resid_inference", None) or results.df_resid) if results.use_t else np.inf,
         link=_link(results),
         classes=classes,
@@ -99,15 +99,16 @@ def _statsmodels(results: Any, label: str) -> ExternalFit:
     )
 
 
-def _effects(model: Any, names: list[str]) -> list[int]:
-    """The positions of the columns' coefficients. Variances and thresholds follow them; a model of zeros precedes."""
+def _effects(model: Any, names: list[str]) -> dict[int, str]:
+    """The columns' names by their coefficients' positions: before any variances, and after any model of zeros."""
     columns = [str(name) for name in getattr(model.data.orig_exog, "columns", ())]
     width = np.shape(model.exog)[1] if np.ndim(model.exog) == 2 else len(columns) or len(names)
     if width >= len(names):
-        return list(range(len(names)))
+        return dict(enumerate(names))
     if len(columns) == width and set(columns) <= set(names):
-        return [names.index(name) for name in columns]
-    return [at for at, name in enumerate(names) if not name.startswith(("inflate_", "zm_"))][:width]
+        return {names.index(name): name for name in columns}
+    positions = [at for at, name in enumerate(names) if not name.startswith(("inflate_", "zm_"))][:width]
+    return dict(zip(positions, columns if len(columns) == width else [names[at] for at in positions], strict=True))
 
 
 def _has_own_names(model: Any, names: list[str]) -> bool:
