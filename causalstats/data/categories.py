@@ -20,6 +20,8 @@ _HOLDS = {
     **dict.fromkeys(("integer", "floating", "mixed-integer-float", "decimal", "boolean"), "numbers"),
     **dict.fromkeys(("string", "bytes"), "text"),
     **dict.fromkeys(("date", "datetime", "datetime64"), "dates"),
+    "period": "periods",
+    "interval": "intervals",
 }
 
 

@@ -96,7 +96,8 @@ class Encoder:
             if (value := first.values[text]).factor is None:
                 sizes[text] = len(value.parts)
                 continue
-            found = [categories.used(rows.values[text].as_labels(text)) for rows in sources if text in rows.values]
+            recorded = (rows.values[text] for rows in sources if text in rows.values and rows.values[text].parts)
+            found = [categories.used(own.as_labels(text)) for own in recorded]
             factors[text] = found[0].append(found[1:]).unique() if len(found) > 1 else found[0]
             sizes[text] = len(factors[text]) - 1
             if how == "lookup" and text != absorbed:
@@ -108,17 +109,30 @@ class Encoder:
         levels = {text: list(first.values[text].levels or found.tolist()) for text, found in factors.items()}
         return replace(encoder, levels=levels)
 
-    def build(self, rows: CompleteRows, widths: Mapping[str, int] | None = None) -> tuple[np.ndarray, list[list[str]]]:
+    def build(
+        self, rows: CompleteRows, absent: Mapping[str, list[str]] | None = None
+    ) -> tuple[np.ndarray, list[list[str]]]:
         """The matrix of these rows, and the names of each built term's columns.
 
-        ``widths`` has the number of columns of each term that the rows lack the variables for; they hold 0.
+        ``absent`` has the names of the columns of each term that the rows lack the variables for; they hold 0.
         """
-        structure, widths = self._products(rows), widths or {}
-        wanted: list[Any] = [
-            [(0.0, [])] * widths[name] if (name := term_name(term)) in widths else structure[term]
-            for term in self.built_terms
-        ]
-        return build(wanted, rows.values, self.levels, len(rows))
+        structure, absent = self._products(rows), absent or {}
+        terms = {term_name(term): structure[term] for term in self.built_terms}
+        zeros: dict[str, Any] = {term: [(0.0, [])] * len(names) for term, names in absent.items() if term in terms}
+        matrix, names = build(list((terms | zeros).values()), rows.values, self.levels, len(rows))
+        return matrix, [absent.get(term, own) for term, own in zip(terms, names, strict=True)]
+
+    def matrix(
+        self, rows: CompleteRows, names: Sequence[str], absent: Mapping[str, list[str]] | None = None
+    ) -> np.ndarray:
+        """The matrix of another frame's rows, which must have the columns ``names`` of the first."""
+        matrix, found = self.build(rows, absent)
+        if (flat := [name for term in found for name in term]) != list(names):
+            raise DataError(
+                f"The formula gives other columns for these rows than for the first frame "
+                f"({listed(sorted(set(flat) ^ set(names)), 3)}). Use C() for a factor, or compute the columns yourself."
+            )
+        return matrix
 
     def encode(self, frame: pd.DataFrame, names: Sequence[str], context: Mapping[str, Any]) -> np.ndarray:
         """New rows in the training encoding, with NaN throughout each incomplete one."""
@@ -132,9 +146,7 @@ class Encoder:
         rows = encoder.evaluator(data).complete(self.pieces, np.ones(len(frame), dtype=bool))
         if not len(rows):
             return np.full((len(frame), len(names)), np.nan)
-        matrix, found = self.build(rows)
-        if [name for term in found for name in term] != list(names):
-            raise DataError("The formula gives other columns for these rows than in training; compute them yourself.")
+        matrix = self.matrix(rows, names)
         if len(rows) == len(frame):
             return matrix
         padded = np.full((len(frame), len(names)), np.nan)
@@ -201,9 +213,7 @@ class Encoder:
         return all(reduced for _, factors in own for _, reduced in factors)
 
     def _products(self, rows: CompleteRows) -> dict[Term, Any]:
-        """A factor that these rows have no values for still decides which columns the other terms lose."""
-        spanning = {text for text, value in rows.values.items() if value.spans_intercept}
-        spanning |= self.levels.keys() - rows.values.keys()
+        spanning = {text for text, value in rows.values.items() if value.spans_intercept} | {self.absorbed}
         return dict(zip(self.terms, products(self.terms, frozenset(spanning)), strict=True))
 
     def _is_callers(self, name: str) -> bool:

@@ -12,6 +12,7 @@ from causalstats.data.complete import Columns, CompleteRows
 from causalstats.data.design import Design
 from causalstats.data.dtypes import Dtype, conform, describe
 from causalstats.data.encoder import Encoder
+from causalstats.data.evaluation import Evaluated
 from causalstats.data.layout import Layout
 from causalstats.data.matrices import constant_column
 from causalstats.data.parts import assemble, offset_columns, refuse_empty, refuse_missing, refuse_repeated
@@ -75,6 +76,7 @@ class Reader:
     """Applies a formula to frames or to Dask partitions.
 
     ``names`` are the columns that it reads, the outcome's included, and ``dtypes`` their types in the first frame.
+    ``spanning`` are the pieces that span an intercept there.
     """
 
     encoder: Encoder
@@ -82,6 +84,7 @@ class Reader:
     names: tuple[str, ...]
     drop: bool
     dtypes: dict[str, Dtype] = field(default_factory=dict)
+    spanning: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, formula: str, frame: Any, reserved: Collection[Any], scope: Mapping[str, Any], drop: bool) -> Self:
@@ -131,6 +134,8 @@ class Reader:
                 "scale(), or compute the column before counting."
             )
         declared = [name for name, column in raw.items() if categories.is_factor(column)]
+        # A factor that the frame lacks still decides which columns the other terms lose.
+        rows = replace(rows, values=dict.fromkeys(self.spanning, Evaluated({}, True)) | rows.values)
         return FrameRows(rows, side, lacking, declared, gappy, entangled)
 
     def taught_by(self, first: CompleteRows, entangled: tuple[str, ...] = ()) -> Self:
@@ -142,7 +147,8 @@ class Reader:
         kinds = {name: dtype["kind"] for name, dtype in own.items()}
         entangled = tuple(text for text, _ in self.encoder.pieces if text in entangled)
         encoder = replace(self.encoder, variables=kinds, dtypes=own, state=first.state, entangled=entangled)
-        return replace(self, encoder=encoder, dtypes=dtypes)
+        spanning = tuple(text for text, value in first.values.items() if value.spans_intercept)
+        return replace(self, encoder=encoder, dtypes=dtypes, spanning=spanning)
 
     def outcome_of(self, rows: CompleteRows) -> pd.Series:
         parts = rows.values[self.outcome[0]].parts
@@ -179,11 +185,10 @@ class Reader:
 def encode_source(layout: Layout, read: FrameRows) -> np.ndarray:
     """The matrix of a frame's complete rows, with 0 in the columns that it does not record."""
     assert layout.encoder is not None
-    widths = {name: len(layout.terms.get(name, ())) for name in _absent_terms(layout, read.lacking)}
-    matrix = layout.encoder.build(read.rows, widths)[0]
-    if matrix.shape[1] != len(layout.names):
-        raise DataError("The formula gives the frames different numbers of columns; compute the columns yourself.")
-    return matrix
+    names = {
+        name: [layout.names[at] for at in layout.terms.get(name, ())] for name in _absent_terms(layout, read.lacking)
+    }
+    return layout.encoder.matrix(read.rows, layout.names, names)
 
 
 def absent_columns(layout: Layout, lacking: Collection[str]) -> tuple[int, ...]:

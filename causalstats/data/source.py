@@ -13,6 +13,7 @@ from causalstats.exceptions import DataError
 OFFSETS = ("offset", "exposure")
 SIDE_COLUMNS = ("env", "weights", "clusters", "freq_weights", *OFFSETS)
 _MOST_ROWS = 2**53
+_HEAVIEST = 1e250  # So that their sum is finite.
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,6 +140,8 @@ def read_side_column(role: str, vector: pd.Series) -> pd.Series:
     columns.refuse_infinite(values, name)
     if role.endswith("weights") and (values < 0).any():
         raise DataError(f"The {role} {name!r} have negative values; each must be 0 or more.")
+    if role == "weights" and (values > _HEAVIEST).any():
+        raise DataError(f"The weights {name!r} are past the limit of 1e250; divide them by any number.")
     if role == "freq_weights":
         given, values = values, np.round(values)
         if (fractions := given[np.abs(given - values) > 1e-9 * np.maximum(values, 1)]).size:

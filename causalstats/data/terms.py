@@ -39,7 +39,7 @@ def parse(formula: str, available: tuple[str, ...]) -> tuple[Piece, tuple[Term, 
             f"The formula {formula!r} cannot be read: {str(error).splitlines()[0].rstrip('.')}. "
             "Write an unusual name as Q('name'), and a chain of methods inside I()."
         ) from error
-    _refuse_vanishing(formula)
+    _refuse_vanishing(formula, available)
     sides = [getattr(parsed, side, None) for side in ("lhs", "rhs")]
     if not all(isinstance(side, SimpleFormula) and len(side) for side in sides):
         raise DataError(f"The formula {formula!r} must have the form 'outcome ~ terms'.")
@@ -119,13 +119,15 @@ def products(terms: tuple[Term, ...], spanning: frozenset[str]) -> list[list[_Pr
     ]
 
 
-def _refuse_vanishing(formula: str) -> None:
-    """Raise for ``x^2``, ``x**2`` and ``x*x``, which in a formula cross x with itself, and so are just x."""
+def _refuse_vanishing(formula: str, available: Collection[str]) -> None:
+    """Raise for a term that would be lost without a word: ``x^2``, ``x**2`` and ``x*x`` are all just x."""
     tokens: list[str] = []
     for token in tokenize(formula):
         tokens.append(token.token)
         if tokens[-3::2] == ["(", ")"]:  # Brackets round one factor change nothing.
             tokens[-3:] = tokens[-2:-1]
+    if "1" in available and ("." in tokens or "`1`" in formula):
+        raise DataError("A formula takes the column named 1 for its intercept. Rename it, as with .add_prefix('x').")
     for base, operator, other in zip(tokens, tokens[1:], tokens[2:], strict=False):
         power = operator in ("^", "**")
         if base not in (")", ".") and (power or (operator in ("*", ":") and other == base)):

@@ -169,3 +169,15 @@ def test_case_tells_declared_levels_apart():
     assert ERM.fit(declared, "g ~ x", family="multinomial").layout.classes == ("B", "b", "c")
     with pytest.raises(cs.DataError, match="'B' and 'b'.*category dtype"):
         ERM.fit(genes, "y ~ g")
+
+
+def test_equally_many_columns_with_other_meanings_are_refused():
+    with pytest.raises(cs.DataError, match=r"other columns.*get_dummies\(g\)\[a\]"):
+        design(DATA[DATA.g != "a"], DATA[DATA.g != "c"], formula="y ~ 0 + pd.get_dummies(g)")
+
+
+@pytest.mark.parametrize("formula", ["y ~ 0 + bs(x, df=4, include_intercept=True) + g", "y ~ 0 + C(x > 0) * g + k"])
+def test_a_lacking_covariate_leaves_the_other_columns_as_they_are(formula):
+    found = design(DATA, DATA.drop(columns="x"), DATA.assign(x=np.nan), formula=formula)
+    expected = found.parts[0].exog * ["x" not in name for name in found.layout.names]
+    assert found.absent[1] == found.absent[2] and all(np.array_equal(own.exog, expected) for own in found.parts[1:])

@@ -145,3 +145,8 @@ def test_a_formula_without_saved_types_keeps_the_meaning_that_it_was_saved_with(
     old = replace(encoder, dtypes={}, replaced={}, levels={"C(g)": [b"", b"b"]}, functions=None)
     new = pd.DataFrame({"w": [2.0, 1.0], "g": [b"", b"b"]})
     assert old.encode(new, ["Intercept", "exp10(w)", "C(g)[T.b'b']"], {}).tolist() == [[1, 1024, 0], [1, 1, 1]]
+
+
+def test_a_column_named_1_is_not_lost_to_the_intercept():
+    with pytest.raises(cs.DataError, match="column named 1"):
+        design("y ~ .", DATA[["y", "x", "k"]].set_axis(["y", 0, 1], axis=1))
