@@ -7,6 +7,7 @@ import numpy as np
 from causalstats.data import Design
 from causalstats.exceptions import DataError
 from causalstats.inference import meat
+from causalstats.inference.clusters import by_cluster, by_corrected_cluster
 from causalstats.inference.freedom import Freedom
 from causalstats.inference.points import Point
 from causalstats.inference.scores import scores_at
@@ -39,7 +40,7 @@ def regression_sandwich(
     """
     reader = meat.Whitened(design.basis, design.likelihood, point, root)
     if cov_type in CLUSTERED:
-        middle = (meat.by_corrected_cluster if cov_type == "CR2" else meat.by_cluster)(design, reader)
+        middle = (by_corrected_cluster if cov_type == "CR2" else by_cluster)(design, reader)
     else:
         middle = meat.by_row(design, reader, POWERS[cov_type])
     df = _most_df(cov_type, nobs - parameters, middle.clusters)

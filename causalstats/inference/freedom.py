@@ -1,89 +1,15 @@
-"""Bell and McCaffrey's (2002) degrees of freedom, for any contrast.
-
-Were the rows independent, with the variances that the weights and the family give them, the HC2 or CR2 variance of a
-contrast would be a quadratic form with some matrix G. Its degrees of freedom are ``trace(G) ** 2 / trace(G @ G)``.
-"""
+"""The degrees of freedom of any contrast, by Satterthwaite's rule as Bell and McCaffrey (2002) apply it."""
 
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache
 from itertools import combinations
-from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from causalstats.inference.leverage import FULL, Axes, inflation
-from causalstats.solvers.sums import sums_by
+from causalstats.inference.influential import Influential
 
 _UNSEEN = 1e-6  # The share of a contrast's variance that may lie along axes of full leverage.
-_SAVED_SIZE, _SAVED_CELLS = 20, 20_000_000
-
-
-@dataclass(frozen=True, eq=False)
-class Influential:
-    """The units that have more than slight leverage.
-
-    Attributes
-    ----------
-    axes : their first ``size`` entries are the coefficients', and the rest those of the levels that a unit touches
-    copies : (units,) how many identical units each stands for
-    levels : (units, width - size) which levels those are
-    """
-
-    axes: Axes
-    copies: np.ndarray
-    levels: np.ndarray
-
-    @property
-    def size(self) -> int:
-        return self.axes.vectors.shape[1] - self.levels.shape[1]
-
-    @property
-    def blind(self) -> np.ndarray:
-        """(axes, size): the directions that one unit alone determines."""
-        return self.axes.vectors[self.axes.leverages >= FULL, : self.size]
-
-    def squares(self, direction: np.ndarray) -> float:
-        """Their part of ``trace(G @ G)``, for a contrast with this whitened direction."""
-        units, vectors, count = self.axes.units, self.axes.vectors, len(self.copies)
-        along = vectors[:, : self.size] @ direction
-        diagonal = np.bincount(units, along**2 * (self._inflation > 0), count)
-        shared = sums_by(units, vectors, count, along * self._inflation)
-        placed = self._placed(shared[:, :, None])
-        between = ((placed.T @ placed) ** 2).sum() - self.copies @ np.sum(shared**2, axis=1) ** 2
-        return float(self.copies @ diagonal**2 + max(between, 0.0))
-
-    def polynomial(self) -> np.ndarray | None:
-        """``squares`` as the coefficients of a quartic in the direction, unless they would be too many."""
-        (count, slots), size, vectors = self.levels.shape, self.size, self.axes.vectors
-        width = size + int(self.levels.max(initial=-1)) + 1
-        if size > _SAVED_SIZE or min(count * (size + slots) ** 2, width**2) * size**2 > _SAVED_CELLS:
-            return None
-        products = vectors[:, :, None] * vectors[:, None, :size]
-        diagonal = sums_by(self.axes.units, products[:, :size], count, 1.0 * (self._inflation > 0))
-        shared = sums_by(self.axes.units, products, count, self._inflation)
-        placed = self._placed(shared)
-        pairs = sparse.coo_array(placed.T @ placed)
-        (a, i), (b, j) = np.divmod(pairs.row.astype(np.int64), size), np.divmod(pairs.col, size)
-        places = np.unique(a * width + b, return_inverse=True)[1]
-        between = sparse.coo_array((pairs.data, (places, i * size + j)), (places.max(initial=0) + 1, size**2)).toarray()
-        diagonal, own = (matrices.reshape(count, size**2) for matrices in (diagonal, shared.mT @ shared))
-        tensor = diagonal.T * self.copies @ diagonal + between.T @ between - own.T * self.copies @ own
-        return np.bincount(monomials(size)[1], tensor.ravel())
-
-    @cached_property
-    def _inflation(self) -> np.ndarray:
-        return inflation(self.axes.leverages, 0.5)
-
-    def _placed(self, values: np.ndarray) -> Any:
-        """(units, width, m) as one row for each unit, with each level in its own columns. Copies count in squares."""
-        count, width, depth = values.shape
-        flat = values.reshape(count, width * depth) * np.sqrt(self.copies)[:, None]
-        if not self.levels.size:
-            return flat
-        places = np.hstack([np.tile(np.arange(self.size), (count, 1)), self.size + self.levels])
-        columns = (places[:, :, None] * depth + np.arange(depth)).ravel()
-        return sparse.csr_array((flat.ravel(), columns, np.arange(count + 1) * width * depth))
+_SAVED_SIZE = 20  # The polynomial of this many coefficients has 8,855 terms.
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,8 +24,8 @@ class Freedom:
     coordinates, slight : (p, size), (size,). Units of slight leverage add ``slight`` to the inverse df of each
         standardised coefficient, and to a contrast's the mean of those, weighted by its squared coordinates.
     influential : the other units, or None if only ``blind`` matters or they were left behind on saving
-    quartic, each : what stands in for them: their ``polynomial`` or, failing that, each parameter's df. A contrast
-        then gets the least among those of its parameters.
+    quadratic, quartic : what stands in for them: their two traces as polynomials in the whitened direction
+    each : failing those, each parameter's df. A contrast then gets the least among those of its parameters.
     """
 
     directions: np.ndarray
@@ -108,6 +34,7 @@ class Freedom:
     coordinates: np.ndarray
     slight: np.ndarray
     influential: Influential | None = None
+    quadratic: np.ndarray | None = None
     quartic: np.ndarray | None = None
     each: np.ndarray | None = None
 
@@ -118,11 +45,8 @@ class Freedom:
             df[seen] = np.fmin.reduce(np.where(contrasts[seen] != 0, self.each, self.most), axis=1, initial=self.most)
             return df
         shares = _unit(contrasts[seen] @ self.coordinates) ** 2 @ self.slight
-        directions = _unit(contrasts[seen] @ self.directions)
-        if self.influential is not None:
-            shares += [self.influential.squares(own) for own in directions]
-        elif self.quartic is not None:
-            shares += [own[monomials(len(own))[0]].prod(axis=1) @ self.quartic for own in directions]
+        if self.influential is not None or self.quartic is not None:
+            shares += [self._share(own) if own.any() else 0.0 for own in _unit(contrasts[seen] @ self.directions)]
         with np.errstate(divide="ignore"):
             df[seen] = np.clip(1 / np.maximum(shares, 0.0), 1.0, self.most)
         return df
@@ -146,7 +70,7 @@ class Freedom:
         """The df of the Wishart law that stands in for the covariance of several contrasts, in Hotelling's test.
 
         It is the harmonic mean of the df over all directions that they span, which is exact for a Wishart matrix. The
-        inverse df is a quartic, so the axes and the diagonals between them give that mean.
+        inverse df is nearly a quartic, so the axes and the diagonals between them give that mean.
         """
         if not self.sees(contrasts).all():
             return np.nan
@@ -167,9 +91,20 @@ class Freedom:
         """The same from sums over units alone, for a file."""
         if self.influential is None:
             return self
-        quartic = self.influential.polynomial()
-        each = self(np.eye(len(self.directions))) if quartic is None else None
-        return replace(self, influential=None, quartic=quartic, each=each)
+        if (size := self.influential.size) > _SAVED_SIZE:
+            return replace(self, influential=None, each=self(np.eye(len(self.directions))))
+        quadratic, squares = self.influential.traces(np.eye(size))
+        quartic = np.bincount(monomials(size)[1], squares.ravel())
+        return replace(self, influential=None, quadratic=quadratic, quartic=quartic)
+
+    def _share(self, direction: np.ndarray) -> float:
+        """The influential units' part of the inverse df."""
+        if self.influential is not None:
+            trace, squares = (own.item() for own in self.influential.traces(direction[:, None]))
+        else:
+            trace = direction @ self.quadratic @ direction
+            squares = direction[monomials(len(direction))[0]].prod(axis=1) @ self.quartic
+        return max(squares, 0.0) / max(trace, 1e-100) ** 2
 
 
 @cache

@@ -124,7 +124,7 @@ class Results(Uncertain):
         two-sided in every case.
         """
         contrasts, values = read_hypothesis(r_matrix, self.layout.coefficient_names)
-        effect, error = contrasts @ self.coefficients, self._contrast_errors(contrasts)
+        effect, error = self._effects(contrasts), self._contrast_errors(contrasts)
         if choose("alternative", alternative, _ALTERNATIVES) == "two-sided":
             pvalue = self._pvalue(contrasts, values)
         else:
@@ -229,20 +229,20 @@ class Results(Uncertain):
     def _interval(self, contrasts: np.ndarray, alpha: float) -> np.ndarray:
         """Limits (m, 2) for the contrasts (m, coefficients)."""
         margin = critical_value(alpha, self._df(contrasts)) * self._contrast_errors(contrasts)
-        return (contrasts @ self.coefficients)[:, None] + margin[:, None] * [-1, 1]
+        return self._effects(contrasts)[:, None] + margin[:, None] * [-1, 1]
 
     def _pvalue(self, contrasts: np.ndarray, values: np.ndarray) -> np.ndarray:
         """The alpha at which each contrast's interval just reaches its value."""
-        statistic = _ratio(contrasts @ self.coefficients - values, self._contrast_errors(contrasts))
+        statistic = _ratio(self._effects(contrasts) - values, self._contrast_errors(contrasts))
         return two_sided_pvalue(statistic, self._df(contrasts))
 
     def _one_sided(self, contrasts: np.ndarray, values: np.ndarray, larger: bool) -> np.ndarray:
         """P-values against contrasts that are larger, or smaller, than their values. By default the tails are equal."""
         half = self._pvalue(contrasts, values) / 2
-        return np.where((contrasts @ self.coefficients > values) == larger, half, 1 - half)
+        return np.where((self._effects(contrasts) > values) == larger, half, 1 - half)
 
     def _joint(self, contrasts: np.ndarray, values: np.ndarray, use_f: bool) -> Any:
-        difference, covariance = contrasts @ self.coefficients - values, self._contrast_covariance(contrasts)
+        difference, covariance = self._effects(contrasts) - values, self._contrast_covariance(contrasts)
         if self._freedom is None or not self.use_t or np.isnan(covariance).any():
             return wald_results(difference, covariance, self.df, use_f)
         return wald_results(difference, covariance, self._freedom.joint(contrasts), use_f, hotelling=True)

@@ -33,6 +33,7 @@ def _check_bootstrap(boot: BootstrapResults, sizes: Sizes) -> None:
 
 def _check_freedom(freedom: Freedom, sizes: Sizes) -> None:
     terms = math.comb(sizes["whitened"] + 3, 4)
+    require((freedom.quartic is None) == (freedom.quadratic is None), "the two polynomials come together")
     require(freedom.quartic is None or len(freedom.quartic) == terms, f"the polynomial has {terms} terms")
 
 
@@ -57,7 +58,8 @@ FREEDOM = Section("freedom", Freedom, check=_check_freedom, fields=[
     Field("most", Numbers(least=1), "The most degrees of freedom that a contrast has"),
     Field("coordinates", Numbers("coefficients", "whitened", finite=True), "Each in standardised coefficients' errors"),
     Field("slight", Numbers("whitened", least=0, finite=True), "Those coefficients' inverse df from slight leverages"),
-    Field("quartic", Maybe(Numbers("monomials", finite=True)), "The other leverages' inverse df, as a polynomial"),
+    Field("quadratic", Maybe(Numbers("whitened", "whitened", finite=True)), "A variance estimate's mean, by direction"),
+    Field("quartic", Maybe(Numbers("monomials", finite=True)), "Half its variance from the other leverages"),
     Field("each", Maybe(Numbers("coefficients", least=1)), "Each coefficient's df, if the polynomial is too long"),
 ])
 

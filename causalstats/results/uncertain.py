@@ -51,6 +51,11 @@ class Uncertain(Record):
         errors = np.sqrt(np.maximum(self.covariance.diagonal(), 0.0))
         return errors if self._freedom is None else np.where(self._freedom.sees(self._identity), errors, np.nan)
 
+    def _effects(self, contrasts: np.ndarray) -> np.ndarray:
+        """The contrasts' estimates. A coefficient that is NaN spoils only those that involve it."""
+        unknown = np.isnan(self.coefficients)
+        return np.where(contrasts[:, unknown].any(axis=1), np.nan, contrasts @ np.nan_to_num(self.coefficients))
+
     def _df(self, contrasts: np.ndarray) -> np.ndarray | float:
         """Each contrast's degrees of freedom."""
         if self._freedom is None:
@@ -131,7 +136,7 @@ class Uncertain(Record):
                 f"leverage of 1), so the residuals cannot show its noise. It takes two or more {unit}s at each level."
             )
         if self._freedom is not None and self.use_t:
-            notes.append(f"Each coefficient has Bell and McCaffrey's df, which count the {unit}s that bear on it.")
+            notes.append(f"Each coefficient has its own df, which count the {unit}s that bear on it.")
         if self._aliases.size:
             notes.append(
                 "A prediction or a contrast that depends on which collinear column was omitted, as for a combination "

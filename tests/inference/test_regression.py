@@ -10,6 +10,7 @@ from scipy import linalg
 
 import causalstats as cs
 from causalstats.data import Inputs, Source
+from causalstats.inference import clusters as clustered
 from causalstats.inference import meat
 from causalstats.inference.points import Point
 from causalstats.inference.regression import regress
@@ -51,13 +52,18 @@ def slopes(design, cov_type, absorb=False):
     return matrix @ fit.coefficients.ravel(), matrix @ fit.covariance @ matrix.T, df
 
 
+def make_exact(monkeypatch):
+    for module in (meat, clustered):
+        monkeypatch.setattr(module, "SLIGHT", 1e-12)
+
+
 def assert_same(left, right, rtol=1e-7):
     for one, other in zip(left, right, strict=True):
         assert_allclose(one, other, rtol=rtol, atol=1e-12)
 
 
-def by_definition(exog, residuals, clusters, contrasts):
-    """CR2 and Bell and McCaffrey's df from the full hat matrix, for rows already scaled by their weights."""
+def by_definition(exog, residuals, clusters, contrasts, shifts):
+    """CR2 and Imbens and Kolesár's df from the full hat matrix, for rows already scaled by their weights."""
     bread = np.linalg.inv(exog.T @ exog)
     room, scores, columns = np.eye(len(exog)) - exog @ bread @ exog.T, [], []
     for own in (clusters == label for label in np.unique(clusters)):
@@ -65,37 +71,46 @@ def by_definition(exog, residuals, clusters, contrasts):
         adjusted = vectors * np.where(values > 1e-9, np.maximum(values, 1e-9) ** -0.5, 0) @ vectors.T @ exog[own]
         scores.append(contrasts @ bread @ adjusted.T @ residuals[own])
         columns.append(room[:, own] @ adjusted @ bread @ contrasts.T)
-    forms = np.einsum("gnc,hnc->cgh", columns, columns, optimize=True)
+    working = np.eye(len(exog)) + np.outer(shifts, shifts) * np.equal.outer(clusters, clusters)
+    forms = np.einsum("gnc,nm,hmc->cgh", columns, working, columns, optimize=True)
     return np.transpose(scores) @ scores, np.einsum("cgg->c", forms) ** 2 / np.sum(forms**2, axis=(1, 2))
 
 
-def reference(data, family, clusters, levels):
+def reference(data, family, clusters, levels, spread):
     exog = np.column_stack([data.a, data.b, pd.get_dummies(data.site) if levels else np.ones(len(data))])
     fit = sm.GLM(data[family], exog, FAMILIES[family], var_weights=data.w).fit(tol=1e-13)
     variances = FAMILIES[family].variance(fit.mu)
     contrasts = np.pad([[1, 0], [0, 1], [1, 1]], ((0, 0), (0, exog.shape[1] - 2)))
     scaled = exog * np.sqrt(data.w.to_numpy() * variances)[:, None]
-    covariance, df = by_definition(scaled, fit.resid_pearson.to_numpy(), clusters, contrasts)
+    shifts = spread * np.sqrt(data.w.to_numpy() / data.w.mean() * variances)
+    covariance, df = by_definition(scaled, fit.resid_pearson.to_numpy(), np.asarray(clusters), contrasts, shifts)
     return fit.params[:2], covariance[:2, :2], df
 
 
 @pytest.mark.parametrize("absorb", [False, True])
 @pytest.mark.parametrize("clusters", ["crossed", "nested", "whole", None])
 @pytest.mark.parametrize("family", FAMILIES)
-def test_corrected_covariances_follow_their_definition(family, clusters, absorb, monkeypatch):
-    monkeypatch.setattr(meat, "SLIGHT", 1e-12)
+@pytest.mark.parametrize("spread", [0.0, 0.7])
+def test_corrected_covariances_follow_their_definition(family, clusters, absorb, spread, monkeypatch):
+    monkeypatch.setattr(clustered, "_shared_spread", lambda *_: spread)
+    make_exact(monkeypatch)
     data = draw(120)
     found = slopes(design_of(data, family, weights="w", clusters=clusters), "CR2" if clusters else "HC2", absorb)
-    assert_same(found, reference(data, family, data[clusters] if clusters else data.index, absorb), 1e-6)
+    assert_same(
+        found,
+        reference(data, family, data[clusters] if clusters else data.index, absorb, spread * bool(clusters)),
+        1e-6,
+    )
 
 
 @pytest.mark.parametrize("absorb", [False, True])
 @pytest.mark.parametrize("size", [1, 2, 6])
 def test_slight_leverage_needs_no_eigenvalues(size, absorb, monkeypatch):
     data = draw(6000).assign(small=np.arange(6000) // size)
+    data["gaussian"] += np.sin(data.small**2)
     design, cov_type = design_of(data, "gaussian", clusters="small"), "CR2" if size > 1 else "HC2"
     quick = slopes(design, cov_type, absorb)
-    monkeypatch.setattr(meat, "SLIGHT", 1e-12)
+    make_exact(monkeypatch)
     exact = slopes(design, cov_type, absorb)
     assert_allclose(np.diag(quick[1]), np.diag(exact[1]), rtol=1e-5)
     assert_allclose(quick[2][:2], exact[2][:2], rtol=0.01)
@@ -123,7 +138,7 @@ def test_absorbed_models_with_an_offset_are_statsmodels_with_dummies(family, cov
 
 @pytest.mark.parametrize("cov_type", COV_TYPES)
 def test_absorbed_classes_are_those_with_dummies(cov_type, monkeypatch):
-    monkeypatch.setattr(meat, "SLIGHT", 1e-12)
+    make_exact(monkeypatch)
     data = draw()
     for level in range(1, 5):
         data[f"d{level}"] = 1.0 * (data.site == level)
@@ -189,8 +204,19 @@ def test_a_column_without_information_is_named():
 @pytest.mark.parametrize("absorb", [False, True])
 @pytest.mark.parametrize("clusters", ["nested", None])
 def test_degrees_of_freedom_need_no_units(clusters, absorb):
-    design = design_of(draw(100), "gaussian", clusters=clusters, freq_weights="n")
+    data = draw(100)
+    design = design_of(
+        data.assign(gaussian=data.gaussian + 2 * np.sin(data.nested)), "gaussian", clusters=clusters, freq_weights="n"
+    )
     freedom = regress(design, "CR2" if clusters else "HC2", np.array([1, 2]), absorb=absorb).freedom
     contrasts = np.random.default_rng(0).normal(size=(5, 2))
     assert freedom.without_units().influential is None
     assert_allclose(freedom.without_units()(contrasts), freedom(contrasts))
+
+
+def test_the_shift_that_a_clusters_rows_share_is_estimated():
+    rng = np.random.default_rng(0)
+    cluster = np.repeat(np.arange(3000), rng.geometric(0.1, 3000))
+    residuals = 3 * (0.5 * rng.normal(size=3000)[cluster] + rng.normal(size=len(cluster)))
+    sums = [np.bincount(cluster, residuals**power) for power in (1, 0, 2, 1, 0)]
+    assert clustered._shared_spread(*sums) == pytest.approx(0.5, rel=0.06)
