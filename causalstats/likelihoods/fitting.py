@@ -21,6 +21,7 @@ _SETTLED = 1e-5  # A Newton step that moves no linear predictor by more leaves a
 _RUNAWAY = 1e-3  # Under separation each step moves some linear predictor by more than this share of its size,
 _FLAT = 1e-13  # while the mean loss falls by less than this.
 _MOST_STEPS = 200
+_PILOT_SHARE, _PILOT_ROWS = 13, 100  # A fit to every 13th row is the start, if that gives each column 100 rows.
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,12 +74,22 @@ def maximise(
     levels : (groups, outputs) levels to start from, such as an earlier fit's. They also set the number of groups.
     """
     weights = np.ones(len(endog)) if weights is None else weights
+    if start is None and groups is None and len(endog) > _PILOT_ROWS * _PILOT_SHARE * max(exog.shape[1], 10):
+        some = slice(None, None, _PILOT_SHARE)
+        shift = None if offset is None else offset[some]
+        pilot = maximise(likelihood, np.ascontiguousarray(exog[some]), endog[some], weights[some], shift)
+        if pilot.converged:
+            start, likelihood = pilot.coefficients, pilot.likelihood
     count = 0 if groups is None else int(groups.max()) + 1 if levels is None else len(levels)
     fixed = np.zeros((1, 1)) if offset is None else offset[:, None]
     with LOCK, np.errstate(all="ignore"):
-        problem = _Problem(likelihood, exog, endog, weights, fixed, groups, np.zeros((count, likelihood.outputs)))
+        problem = _Problem(
+            likelihood, exog, endog, weights, fixed, groups, np.zeros((count, likelihood.outputs)), float(fixed.mean())
+        )
         problem.set_infinite_levels()
         x = problem.begin(start, levels)
+        if start is not None and not likelihood.least_squares and not problem.beats_constant(x):
+            x = problem.begin(None, None)
         status: Any = "failed"
         change = np.inf
         for step in islice(newton_steps(problem.risk, x, 1e-15, problem.whitening), _MOST_STEPS):
@@ -116,6 +127,7 @@ class _Problem:
     offset: np.ndarray
     groups: np.ndarray | None
     infinite: np.ndarray
+    mean_offset: float
     unit: float = 1.0
     _known: dict[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
 
@@ -136,27 +148,33 @@ class _Problem:
     def begin(self, start: np.ndarray | None, levels: np.ndarray | None) -> np.ndarray:
         """The starting vector. What is not given is chosen to bring the linear predictor near the best constant."""
         exog, weights, outputs = self.exog, self.weights, self.likelihood.outputs
-        total = weights.sum() or 1.0
-        offset = self.offset if self.groups is None else self.offset - self.infinite[self.groups]
-        if start is None or (levels is None and self.groups is not None):
-            constant = self.likelihood.start(self.endog, weights if weights.any() else weights + 1)
-            gap = np.broadcast_to(constant - offset, (len(exog), outputs))
         if start is None:
             start = np.zeros((outputs, exog.shape[1]))
             if self.groups is None and start.size:
                 root = _inverse_factor(weighted_gram(exog, weights[:, None, None]))
-                start = np.outer(weights @ gap / total, root @ (weights @ exog @ root))
+                start = np.outer(self.constant, root @ (weights @ exog @ root))
         if self.groups is None:
             levels = self.infinite
         elif levels is None:
             sizes = np.maximum(np.bincount(self.groups, weights, len(self.infinite)), 1e-300)[:, None]
-            levels = sums_by(self.groups, gap - exog @ start.T, len(sizes), weights) / sizes
+            levels = self.constant - sums_by(self.groups, exog @ start.T, len(sizes), weights) / sizes
         else:
             levels = levels - self.infinite
             levels = np.where(np.abs(levels) < INFINITE / 2, levels, 0.0) if outputs > 1 else levels
         x = np.concatenate([start.ravel(), levels.ravel(), self.likelihood.nuisance])
-        self.unit = float(np.einsum("naa->", np.abs(self.curvature(self.eta(x))))) / outputs or total
+        self.unit = float(np.einsum("naa->", np.abs(self.curvature(self.eta(x))))) / outputs or 1.0
         return x
+
+    def beats_constant(self, x: np.ndarray) -> bool:
+        """Whether a given start is any good. One outlying row can make another fit's coefficients overflow."""
+        loss = self.likelihood.loss(np.broadcast_to(self.constant + self.offset, self.eta(x).shape), self.endog)
+        return bool(self.risk(x) <= self.weighted(loss).sum() / self.unit) and np.isfinite(self.unit)
+
+    @cached_property
+    def constant(self) -> np.ndarray:
+        """(outputs,): what brings the offset's mean to the likelihood's start."""
+        weights = self.weights if self.weights.any() else self.weights + 1
+        return self.likelihood.start(self.endog, weights) - self.mean_offset
 
     def split(self, x: Any) -> tuple[Any, Any, Any]:
         shape, levels = (self.likelihood.outputs, self.exog.shape[1]), self.infinite

@@ -13,6 +13,7 @@ from scipy import special
 
 from causalstats.exceptions import OptionError, choose, listed, probability
 from causalstats.inference import intervals
+from causalstats.inference.hypothesis import critical_value
 from causalstats.inference.resampling import Statistics, jackknife
 from causalstats.results import plots, report
 from causalstats.results.by_class import split_by_class
@@ -233,7 +234,14 @@ class BootstrapResults(Record):
         df = self.units - len(self.samples) if by_cluster else self.results.df_resid
         df = max(df, self.units / 2)
         limits = intervals.expanded(transform(self.replicates["params"]), estimate, alpha, self.units, df)
-        return intervals.widened(limits, estimate, alpha, self.units, df, self._df(transform))
+        widened = intervals.widened(limits, estimate, alpha, self.units, df, self._df(transform))
+        if self.df is None or self.results.cov_type != ("CR2" if by_cluster else "HC2"):
+            return widened
+        # Where the fit has an interval that is made for few units, that says better how far to widen.
+        slopes = self._slopes(transform)
+        margin = critical_value(alpha, self.results._df(slopes)) * self.results._contrast_errors(slopes)
+        spanning = intervals.holding(intervals.holding(limits, estimate - margin), estimate + margin)
+        return np.where(np.isnan(margin)[:, None], widened, spanning)
 
     def _default_note(self) -> str:
         return (
@@ -271,13 +279,15 @@ class BootstrapResults(Record):
 
     def _df(self, transform: Transform | None) -> np.ndarray:
         """For each coefficient or, for a function, the least among the coefficients that move it."""
+        df = np.full(len(self.results.coefficients), np.inf) if self.df is None else self.df
+        return df if transform is None else np.where(self._slopes(transform) != 0, df, np.inf).min(axis=1)
+
+    def _slopes(self, transform: Transform) -> np.ndarray:
+        """(m, coefficients): a function's derivatives at the estimate, from steps that are small beside the draws."""
         estimate = self.results.coefficients
-        df = np.full(len(estimate), np.inf) if self.df is None else self.df
-        if transform is None:
-            return df
-        steps = np.diag(np.nan_to_num(intervals.spread(self.replicates["params"])) / 100 + 1e-9 * np.abs(estimate))
-        values = transform(estimate + np.vstack([0 * estimate, steps]))
-        return np.where(np.abs(values[1:] - values[0]) > 0, df[:, None], np.inf).min(axis=0)
+        steps = np.nan_to_num(intervals.spread(self.replicates["params"]) / 1000 + 1e-9 * np.abs(estimate))
+        values = transform(estimate + np.vstack([np.zeros(len(steps)), np.diag(steps)]))
+        return np.nan_to_num(values[1:] - values[0]).T / np.where(steps > 0, steps, 1.0)
 
     @property
     def _errors(self) -> np.ndarray:

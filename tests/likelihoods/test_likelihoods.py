@@ -164,3 +164,11 @@ def test_a_column_that_others_span_does_not_stop_the_solver(data):
     found = maximise(LIKELIHOODS["binomial"], exog, endog)
     assert found.converged
     assert found.loss == pytest.approx(-sm.Logit(endog, exog[:, :2]).fit(disp=0).llf)
+
+
+@pytest.mark.parametrize("slope", [-50, 3, 200, 1e6])
+def test_a_bad_start_does_no_harm(data, slope):
+    exog, endog = np.column_stack([np.ones(len(data)), data.x]), data["count"].to_numpy(float)
+    found = maximise(LIKELIHOODS["poisson"], exog, endog, offset=np.full(len(data), 30.0), start=np.array([[0, slope]]))
+    assert found.converged
+    assert_allclose(found.coefficients[0] + [30, 0], sm.Poisson(endog, exog).fit(disp=0).params)

@@ -124,8 +124,8 @@ def test_population_weights_give_a_samples_errors(data, outcome, family):
 @pytest.mark.parametrize(("kind", "clusters"), [("pairs", None), ("wild", None), ("cluster", "ward"), ("wild", "ward")])
 def test_the_bootstrap_of_a_table_is_that_of_its_rows(data, kind, clusters):
     rows = data.loc[data.index.repeat(data.n)].reset_index(drop=True)
-    counted = erm("y ~ x", data, weights="w", clusters=clusters, freq_weights="n").fit().bootstrap(800, kind=kind)
-    full = erm("y ~ x", rows, weights="w", clusters=clusters).fit().bootstrap(800, kind=kind)
+    counted = erm("y ~ x", data, weights="w", clusters=clusters, freq_weights="n").fit().bootstrap(3000, kind=kind)
+    full = erm("y ~ x", rows, weights="w", clusters=clusters).fit().bootstrap(3000, kind=kind)
     assert counted.units == full.units
     assert_allclose(counted.bse, full.bse, rtol=1e-6 if clusters else 0.1)
     for method in ("default", "bca"):
