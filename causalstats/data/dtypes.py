@@ -76,8 +76,9 @@ def _as_date(column: pd.Series, dtype: str) -> pd.Series:
         return column
     if not column.count():
         return pd.Series(pd.NaT, column.index, dtype, column.name)
-    if categories.is_factor(column) and column.dtype.categories.inferred_type in ("date", "datetime"):
-        column = columns.tidy(pd.Series(column.array.to_numpy(), name=column.name).map(pd.Timestamp))
+    if categories.is_factor(column) and column.dtype.categories.inferred_type.startswith(("date", "timedelta")):
+        read = pd.to_timedelta if column.dtype.categories.dtype.kind == "m" else pd.to_datetime
+        column = read(column.astype(object))
     found = "text" if categories.is_factor(column) else column.dtype
     problem = DataError(
         f"{column.name!r} is {dtype} in the first frame, but {found} "

@@ -36,12 +36,10 @@ def from_frames(
         read.append(own)
     first, rows = read[0], [own.rows for own in read]
     outcomes = [reader.outcome_of(own) for own in rows]
-    endog, classes = columns.outcome(columns.stack(outcomes), family, reader.outcome[0] in first.declared)
-    factors = (
-        [name for name in reader.encoder.variables if reader.encoder.main_effect(name, first.rows)]
-        if absorb and not isinstance(sources[0].env, str)
-        else []
-    )
+    declared = reader.outcome[0] in first.declared or first.rows.values[reader.outcome[0]].declared
+    endog, classes = columns.outcome(columns.stack(outcomes), family, declared)
+    # A vector of environments may have no name, and still be a factor of the formula.
+    factors = (name for name in reader.encoder.variables if absorb and reader.encoder.main_effect(name, first.rows))
     environment = sources[0].column_of("env", first.side, given[0], factors)
     layout, matrix = reader.layout(rows, first.declared, environment if absorb else None)
     exogs = [matrix, *(encode_source(layout, own) for own in read[1:])]
@@ -90,9 +88,8 @@ class Reader:
     def of(cls, formula: str, frame: Any, reserved: Collection[Any], scope: Mapping[str, Any], drop: bool) -> Self:
         encoder, outcome = Encoder.parse(formula, frame, reserved, scope)
         available = frames.spellings(frames.names(frame)) if outcome[1] == "python" else ()
-        return cls(
-            encoder, outcome, tuple(dict.fromkeys([*variables_of(outcome, available), *encoder.variables])), drop
-        )
+        names = dict.fromkeys([*variables_of(outcome, available), *encoder.variables])
+        return cls(encoder, outcome, tuple(names), drop)
 
     def pieces(self, lacking: Collection[str] = ()) -> list[Piece]:
         """The outcome, and the pieces that read none of the lacking variables."""
@@ -114,13 +111,12 @@ class Reader:
         """The complete rows of a frame. ``later`` says that it belongs to a source after the first."""
         raw = {name: frames.pick(frame, name, f"The {source.name} frame") for name in self.names if name not in lacking}
         data = self._tidy(raw, source.name)
-        side = source.side_columns(
-            len(frame), frame.index if source.data is None else frames.own_index(source.data), frame
-        )
+        is_partition = source.data is None
+        side = source.side_columns(len(frame), frame.index if is_partition else frames.own_index(source.data), frame)
         counts, usable, pieces = side.values("freq_weights"), side.usable(), self.pieces(lacking)
         evaluator = self.encoder.evaluator(data, index=frame.index, frequencies=counts, extend=later)
         for name, constant in self.encoder.constants.items():
-            if not later and np.ndim(constant) and len(constant) == len(frame) and source.data is not None:
+            if np.ndim(constant) and len(constant) == len(frame) and not (later or is_partition):
                 raise transforms.outside_the_data(name)
         rows, gappy = evaluator.complete(pieces, usable), []
         if not len(rows) or (not self.drop and len(rows) < len(frame)):
@@ -209,7 +205,6 @@ def _is_blank(frame: Any, name: str) -> bool:
     if not isinstance(frame, pd.DataFrame) or not len(frame):
         return False
     column = frames.pick(frame, name, "The frame")
-    first = column.iat[0]  # It spares most columns a pass.
-    return (not first.strip() if isinstance(first, str) else pd.isna(first) is True) and not columns.tidy(
-        column
-    ).count()
+    first = column.iat[0]  # A look at it spares most columns a pass.
+    starts_blank = not first.strip() if isinstance(first, str) else pd.isna(first) is True
+    return starts_blank and not columns.tidy(column).count()

@@ -183,9 +183,8 @@ class Layout:
             data = data.to_frame().T
         if self.encoder is not None or frames.is_table(data) or frames.library(data) == "dask":
             return frames.as_frame(data, frames.NEW_DATA)
-        return numeric_matrix(
-            np.reshape(data, (1, -1)) if np.ndim(data) == 1 and len(wanted) > 1 else data, frames.NEW_DATA
-        )
+        is_row = np.ndim(data) == 1 and len(wanted) > 1
+        return numeric_matrix(np.reshape(data, (1, -1)) if is_row else data, frames.NEW_DATA)
 
     @staticmethod
     def _beside(data: Any, role: str, given: Any, column: str | None) -> pd.Series | None:

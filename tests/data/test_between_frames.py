@@ -49,6 +49,7 @@ SAME_MEANING = {
     "other units of time": lambda d: d.assign(wait=d.wait.dt.as_unit("ms"), day=d.day.dt.as_unit("ms")),
     "days as objects": lambda d: d.assign(day=d.day.dt.date),
     "arrow dates": lambda d: d.astype({"day": "date32[pyarrow]", "seen": "timestamp[ns, UTC][pyarrow]"}),
+    "objects": lambda d: d.astype(object),
     "index levels": lambda d: d.set_index(["x", "grade", "seen"]),
 }
 OTHER_MEANING = {
