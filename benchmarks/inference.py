@@ -33,7 +33,7 @@ def _share(limits):
     return f"{np.mean((limits[:, 0] <= 0) & (limits[:, 1] >= 0)):.1%}"
 
 
-def clusters(runs=1000):
+def clusters(runs=2000):
     rows = []
     for design in DESIGNS:
         row = [*design[:2], "unequal" if design[2] else "equal"]

@@ -16,6 +16,7 @@ from causalstats.inference.meat import Meat, Whitened
 from causalstats.inference.points import Contributions
 from causalstats.solvers.sums import spectrum, sums_by
 
+_PILE_CELLS = 2**22
 _MOST_LEVELS = 64  # A cluster that shares more samples with others is corrected for their levels one by one.
 
 
@@ -138,9 +139,11 @@ def _by_cell(
         return parts if len(parts) < 2 else [summed(*map(np.concatenate, zip(*parts, strict=True)))]
 
     def read(rows: Rows) -> list[Any]:
-        return joined(
-            [summed(own.rows.clusters, own.rows.sample, terms(own), own.counts) for own in reader.pieces(rows)]
-        )
+        parts: list[Any] = []
+        for own in reader.pieces(rows):
+            parts.append(summed(own.rows.clusters, own.rows.sample, terms(own), own.counts))
+            parts = joined(parts) if _piled_up([part[2] for part in parts], 3) else parts
+        return joined(parts)
 
     ((labels, sample, sums),) = design.reduce(read, lambda left, right: joined(left + right))
     return (labels, sample), sums
@@ -185,5 +188,10 @@ def _second_pass(reader: Whitened, cells: _Cells, rows: Rows) -> tuple[np.ndarra
             ]
             vectors = np.concatenate([vectors, placed.reshape(len(cell), width - size)], axis=1)
         found.append(Axes(unit, vectors))
-    whole = Axes.stack(found)
-    return products, Axes.of(whole.units, whole.vectors)
+        found = [Axes.merge(*found)] if _piled_up([part.vectors for part in found], 16) else found
+    return products, Axes.merge(*found)
+
+
+def _piled_up(parts: list[np.ndarray], factor: int) -> bool:
+    """Whether the later parts are worth merging into the first, to bound the memory."""
+    return sum(part.size for part in parts) > max(factor * parts[0].size, _PILE_CELLS)

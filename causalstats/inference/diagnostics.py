@@ -7,12 +7,11 @@ import numpy as np
 from scipy import linalg
 
 from causalstats.data import Design, Rows
-from causalstats.exceptions import CausalStatsError, listed
+from causalstats.exceptions import CausalStatsError
 from causalstats.inference.freedom import Freedom
-from causalstats.inference.regression import Regression, regress
+from causalstats.inference.regression import regress
 
 _FAR = 3.0  # Standard deviations from the mean.
-_MOVED = 2.0  # Standard errors.
 
 
 def aliases(design: Design) -> np.ndarray:
@@ -50,7 +49,7 @@ def pooled_freedom(design: Design, columns: np.ndarray, cov_type: str) -> Freedo
     They depend on the columns and the clusters, and so serve any estimator that has none of its own.
     """
     try:
-        fit = _plain(design, columns, cov_type)
+        fit = regress(design, cov_type, _slopes(design, columns), absorb=bool(design.layout.absorbed))
     except CausalStatsError:
         return None
     return fit.freedom_in_units(design.basis, _slopes(design, columns))
@@ -87,37 +86,44 @@ def _deciding_rows(design: Design, columns: np.ndarray, where: str) -> list[str]
     for at in suspects[np.argsort(rest[suspects])][:3]:
         try:
             others = design.where(partial(_is_near, watched[at], mean[at], spread[at]))
-            own = np.flatnonzero(np.isin(others.basis.kept, basis.kept[columns]))
-            params = _params(design, columns, _plain(design, columns, "nonrobust"))[0]
-            without, errors = _params(others, own, _plain(others, own, "HC1"))
+            change = _change(design, others, basis.kept[columns])
         except CausalStatsError:
             continue
-        with np.errstate(divide="ignore", invalid="ignore"):
-            moves = np.nan_to_num(np.abs(params - without) / errors)
-        moves.reshape(layout.outputs, -1)[:, [layout.intercept] * (layout.intercept is not None)] = 0.0
-        if moves.max() > _MOVED:
-            moved, rows = moves.argmax(), design.nobs - int(count[at])
+        if change:
+            rows, name = design.nobs - int(count[at]), (*layout.names, layout.outcome)[watched[at]]
             notes.append(
                 f"{rows:,} of {design.nobs:,} rows{where} decide{'s' * (rows == 1)} an estimate, lying far out in "
-                f"{listed([(*layout.names, layout.outcome)[watched[at]]])}. In a plain regression the coefficient of "
-                f"{layout.coefficient_names[moved]!r} is {params[moved]:.3g} with them and {without[moved]:.3g} "
-                "without. Check for a missing-value code or an outlier, or transform the column."
+                f"{name!r}. {change} Check for a missing-value code or an outlier, or transform the column."
             )
     return notes
 
 
-def _plain(design: Design, columns: np.ndarray, cov_type: str) -> Regression:
-    return regress(design, cov_type, _slopes(design, columns), absorb=bool(design.layout.absorbed))
+def _change(design: Design, others: Design, wanted: np.ndarray) -> str:
+    """In words, the slope that changes most without some rows, if any halves or doubles, or its error triples."""
+    (params, errors), (without, errors_without) = _estimates(design, wanted), _estimates(others, wanted)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        moves = np.abs(params - without) / np.maximum(2 * errors_without, np.maximum(abs(params), abs(without)) / 2)
+        changes = np.nan_to_num(np.fmax(moves, np.abs(np.log(errors / errors_without)) / np.log(3)))
+    if design.layout.intercept is not None:
+        changes.reshape(design.layout.outputs, -1)[:, design.layout.intercept] = 0.0
+    if changes[at := changes.argmax()] <= 1:
+        return ""
+    return (
+        f"In a plain regression, {design.layout.coefficient_names[at]!r} has {params[at]:.3g} (error {errors[at]:.2g}) "
+        f"with them and {without[at]:.3g} ({errors_without[at]:.2g}) without."
+    )
+
+
+def _estimates(design: Design, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The coefficients and HC1 errors of a plain regression on some of the layout's columns."""
+    columns = _slopes(design, np.flatnonzero(np.isin(design.basis.kept, wanted)))
+    fit = regress(design, "HC1", columns, absorb=bool(design.layout.absorbed))
+    variances = design.basis.to_covariance(fit.covariance, columns).diagonal()
+    return design.basis.to_params(fit.coefficients, columns), np.sqrt(np.abs(variances))
 
 
 def _slopes(design: Design, columns: np.ndarray) -> np.ndarray:
     return columns[columns != design.basis.intercept] if design.layout.absorbed else columns
-
-
-def _params(design: Design, columns: np.ndarray, fit: Regression) -> tuple[np.ndarray, np.ndarray]:
-    basis, columns = design.basis, _slopes(design, columns)
-    variances = basis.to_covariance(fit.covariance, columns).diagonal()
-    return basis.to_params(fit.coefficients, columns), np.sqrt(np.abs(variances))
 
 
 def _near_sums(watched: np.ndarray, mean: np.ndarray, spread: np.ndarray, rows: Rows) -> np.ndarray:

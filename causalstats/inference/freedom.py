@@ -9,6 +9,7 @@ import numpy as np
 from causalstats.inference.influential import Influential
 
 _UNSEEN = 1e-6  # The share of a contrast's variance that may lie along axes of full leverage.
+_PAIRS = 200  # Of a long hypothesis, this many pairs of constraints are looked at.
 _SAVED_SIZE = 20  # The polynomial of this many coefficients has 8,855 terms.
 
 
@@ -83,9 +84,13 @@ class Freedom:
         if not rank:
             return self.most
         axes = (left[:, :rank] / values[:rank]).T @ (contrasts / lengths)
-        diagonals = [first + sign * second for first, second in combinations(axes, 2) for sign in (1, -1)]
+        pairs = list(combinations(axes, 2))
+        diagonals = [first + sign * second for first, second in pairs[:: len(pairs) // _PAIRS + 1] for sign in (1, -1)]
         inverses = 1 / self(np.array([*axes, *diagonals]))
-        return float(rank * (rank + 2) / ((4 - rank) * inverses[:rank].sum() + 2 * inverses[rank:].sum()))
+        between = inverses[rank:].mean() if pairs else 0.0
+        return float(
+            (rank + 2) / max((4 - rank) * inverses[:rank].mean() + 2 * (rank - 1) * between, (rank + 2) / self.most)
+        )
 
     def without_units(self) -> "Freedom":
         """The same from sums over units alone, for a file."""

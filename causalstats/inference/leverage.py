@@ -63,10 +63,10 @@ class Axes:
     def stack(cls, parts: Sequence["Axes"]) -> "Axes":
         return cls(np.concatenate([own.units for own in parts]), np.concatenate([own.vectors for own in parts]))
 
-    def merge(self, other: "Axes") -> "Axes":
-        """The axes of units whose rows lie in two parts."""
-        both = Axes.stack([self, other])
-        return Axes.of(both.units, both.vectors)
+    def merge(self, *others: "Axes") -> "Axes":
+        """The axes of units whose rows lie in several parts."""
+        whole = Axes.stack([self, *others])
+        return Axes.of(whole.units, whole.vectors)
 
     @property
     def leverages(self) -> np.ndarray:

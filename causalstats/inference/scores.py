@@ -1,7 +1,7 @@
 """Sums of the rows' scores and of their outer products, sample by sample."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import pairwise
 
@@ -99,37 +99,55 @@ def _sum_scores(
 ) -> list[Scores]:
     sums, cells = [], []
     for size in (point.coefficients.size for point in points):
-        shapes = [(samples, size), (samples, size, size), (samples, size, size), samples, samples]
-        sums.append([np.zeros(shape) for shape in shapes])
+        outer, loss = np.zeros((samples, size, size)), np.zeros(samples)
+        sums.append(Scores(np.zeros((samples, size)), outer, np.zeros_like(outer), loss, np.zeros_like(loss), None))
         cells.append([Cells(np.zeros(0, int), np.zeros(0, np.int64), np.zeros((0, size)))])
-    for sample, window, index in rows.blocks():
-        block = window.take(index)
-        for point, (total, outer, hessian, loss, pearson), found in zip(points, sums, cells, strict=True):
-            if point.factors is not None and not point.factors[sample]:
-                continue
-            own = Contributions.of(block, basis, likelihood, point)
-            if point.curvature:
-                weights = own.weights * own.counts
-                loss[sample] += weights @ own.likelihood.loss(own.eta, own.endog)
-                pearson[sample] += weights @ own.likelihood.pearson(own.eta, own.endog)
-                hessian[sample] += _hessian(own)
-            if point.influence is None:
-                scores = own.scores()
-            else:
-                residual = own.likelihood.residual(own.eta, own.endog)
-                scores = point.influence(sample, own.exog, residual) * own.weights[:, None]
-            total[sample] += own.counts @ scores
-            counted = scores if block.frequencies is None else scores * own.counts[:, None]
-            if clustered and block.clusters is not None:
-                distinct, by_cluster = group_sums(block.clusters, counted)
-                found.append(Cells(np.full(len(distinct), sample), distinct, by_cluster))
-            else:
-                outer[sample] += scores.T @ counted
-    return [Scores(*own, Cells.of(found) if clustered else None) for own, found in zip(sums, cells, strict=True)]  # type: ignore[call-arg]
+    for piece in _sorted_pieces(rows):
+        for point, own, found in zip(points, sums, cells, strict=True):
+            for part in Contributions.pieces(piece, basis, likelihood, point):
+                found += _add(own, part, clustered)
+    return [replace(own, cells=Cells.of(found) if clustered else None) for own, found in zip(sums, cells, strict=True)]
 
 
-def _hessian(own: Contributions) -> np.ndarray:
-    curvature = own.curvature * own.counts[:, None, None]
-    if own.point.levels is None or own.eta.shape[1] == 1:
-        return weighted_gram(own.exog, curvature)
-    return np.tensordot(own.jacobian, curvature @ own.jacobian, ((0, 1), (0, 1)))
+def _sorted_pieces(rows: Rows) -> Iterator[Rows]:
+    """All rows, in pieces that are each ordered by sample."""
+    last = None
+    for _, window, _ in rows.blocks():
+        if window is not last:
+            yield (last := window)
+
+
+def _add(sums: Scores, own: Contributions, clustered: bool) -> list[Cells]:
+    """Add rows that are ordered by sample to the sums, and return their cells. Only matrix products go by sample."""
+    rows, point = own.rows, own.point
+    starts = np.append(0, np.flatnonzero(rows.sample[1:] != rows.sample[:-1]) + 1)
+    present = rows.sample[starts].astype(int)
+    spans = list(zip(present.tolist(), map(slice, starts.tolist(), [*starts[1:].tolist(), None]), strict=True))
+    if point.curvature:
+        weights, curvature = own.weights * own.counts, own.curvature * own.counts[:, None, None]
+        sums.loss[present] += np.add.reduceat(weights * own.likelihood.loss(own.eta, own.endog), starts)
+        sums.pearson[present] += np.add.reduceat(weights * own.likelihood.pearson(own.eta, own.endog), starts)
+        bent = own.exog * curvature[:, 0] if own.eta.shape[1] == 1 else None
+        for sample, span in spans:
+            sums.hessian[sample] += _hessian(own, curvature, span) if bent is None else own.exog[span].T @ bent[span]
+    if point.influence is None:
+        scores = own.scores()
+    else:
+        residual = own.likelihood.residual(own.eta, own.endog)
+        scores = np.concatenate([point.influence(sample, own.exog[span], residual[span]) for sample, span in spans])
+        scores *= own.weights[:, None]
+    counted = scores if rows.frequencies is None else scores * own.counts[:, None]
+    for sample, span in spans:
+        sums.total[sample] += own.counts[span] @ scores[span]
+        if not clustered or rows.clusters is None:
+            sums.outer[sample] += scores[span].T @ counted[span]
+    if not clustered or rows.clusters is None:
+        return []
+    return [Cells.of([Cells(rows.sample.astype(int), rows.clusters, counted)])]
+
+
+def _hessian(own: Contributions, curvature: np.ndarray, span: slice) -> np.ndarray:
+    """For several outputs."""
+    if own.point.levels is None:
+        return weighted_gram(own.exog[span], curvature[span])
+    return np.tensordot(own.jacobian[span], curvature[span] @ own.jacobian[span], ((0, 1), (0, 1)))

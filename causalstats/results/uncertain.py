@@ -74,7 +74,7 @@ class Uncertain(Record):
             # One coefficient means what the table says of it. A combination must not depend on which was dropped.
             outputs, width = self.layout.outputs, self._aliases.shape[1]
             blocks = contrasts.reshape(len(contrasts) * outputs, -1)[:, :width]
-            estimable = diagnostics.determined(blocks, self._aliases).reshape(-1, outputs).all(axis=1)
+            estimable = np.asarray(diagnostics.determined(blocks, self._aliases).reshape(-1, outputs).all(axis=1))
             known &= estimable | (np.count_nonzero(contrasts, axis=1) == 1)
             dropped = np.pad((self._aliases == 1).any(axis=0), (0, len(self.coefficients) // outputs - width))
             dropped = np.tile(dropped, outputs) & np.isnan(self.covariance.diagonal())
@@ -135,8 +135,8 @@ class Uncertain(Record):
                 f"There is no standard error for {names}: a single {unit} determines each, wholly or in part (a "
                 f"leverage of 1), so the residuals cannot show its noise. It takes two or more {unit}s at each level."
             )
-        if self._freedom is not None and self.use_t:
-            notes.append(f"Each coefficient has its own df, which count the {unit}s that bear on it.")
+        if self._freedom is not None and np.isfinite(self.df):
+            notes.append(f"Each coefficient has its own df, from the {unit}s that bear on it.")
         if self._aliases.size:
             notes.append(
                 "A prediction or a contrast that depends on which collinear column was omitted, as for a combination "

@@ -11,7 +11,7 @@ from scipy import linalg
 import causalstats as cs
 from causalstats.data import Inputs, Source
 from causalstats.inference import clusters as clustered
-from causalstats.inference import meat
+from causalstats.inference import meat, points
 from causalstats.inference.points import Point
 from causalstats.inference.regression import regress
 from causalstats.inference.scores import scores_at
@@ -162,7 +162,9 @@ def test_a_table_of_counts_gives_the_result_of_its_rows(family, absorb):
 
 
 @pytest.mark.parametrize(("cov_type", "clusters"), [("HC2", None), ("CR2", "crossed"), ("CR2", "small")])
-def test_partitions_give_the_same_covariance(cov_type, clusters):
+def test_partitions_give_the_same_covariance(cov_type, clusters, monkeypatch):
+    monkeypatch.setattr(points, "_PIECE_CELLS", 256)
+    monkeypatch.setattr(clustered, "_PILE_CELLS", 1000)
     data = draw(3000).assign(small=np.arange(3000) % 700)
     whole, parts = (design_of(own, "gaussian", clusters=clusters) for own in (data, dd.from_pandas(data, 3)))
     assert_same(slopes(parts, cov_type, True), slopes(whole, cov_type, True))

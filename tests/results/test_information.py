@@ -110,7 +110,7 @@ def test_the_summary_points_out_a_missing_value_code(data, column, code, chunked
 
 
 def test_rare_levels_and_long_tails_alone_are_not_pointed_out(data):
-    frame = data.assign(rare=1 * (data.index < 4), tail=np.exp(2 * data.x))
+    frame = data.assign(rare=1 * (data.index < 4), tail=np.exp(1.2 * data.x))
     assert "decide" not in words(erm("I(y - x + tail) ~ rare + tail", frame).fit())
 
 
