@@ -1,5 +1,7 @@
 """Small operations on stacks of matrices."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 
@@ -17,6 +19,21 @@ def times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
 
 def submatrix(matrices: np.ndarray, at: np.ndarray) -> np.ndarray:
     return matrices[..., at[:, None], at]
+
+
+def block_diagonal(blocks: Sequence[np.ndarray]) -> np.ndarray:
+    if len(blocks) == 1:
+        return blocks[0]
+    ends = np.cumsum([block.shape[-1] for block in blocks])
+    joined = np.zeros((len(blocks[0]), ends[-1], ends[-1]))
+    for block, end in zip(blocks, ends, strict=True):
+        joined[:, end - block.shape[-1] : end, end - block.shape[-1] : end] = block
+    return joined
+
+
+def pseudo_invert(matrices: np.ndarray) -> np.ndarray:
+    """The inverse of positive semi-definite matrices on their range. All coordinates must share a unit."""
+    return np.linalg.pinv(matrices, rtol=1e-11, hermitian=True)
 
 
 def invert(matrices: np.ndarray) -> np.ndarray:

@@ -1,48 +1,81 @@
 """The bootstrap of a combined estimate."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
 from causalstats.fusion.algebra import ratio
 from causalstats.fusion.intervals import Leaning
-from causalstats.fusion.sources import EXPERIMENT
 from causalstats.inference import intervals
 from causalstats.inference.hypothesis import critical_value
 from causalstats.inference.resampling import Statistics
-from causalstats.results import BootstrapResults
+from causalstats.results import BootstrapResults, Summary, Table
 from causalstats.results.bootstrap import Transform
+from causalstats.results.summary import interval_headers
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class FusionBootstrap(BootstrapResults):
-    """Resampling cannot see the bias that an estimate has borrowed, so the default interval rests on the experiment."""
+    """Resampling cannot see the bias that an estimate has borrowed, so the default interval is the experiment's own.
+
+    It leans if the fit has ``interval="leaning"``, and the replicates then hold the estimate that assumes no bias.
+    """
 
     @classmethod
     def of(cls, results: Any, replicates: Statistics, failures: dict[str, int], kind: str, seed: int) -> Self:
-        rows = results.refit.design.rows
-        own = rows.sample == EXPERIMENT
-        units = own.sum() if rows.clusters is None or kind == "pairs" else len(np.unique(rows.clusters[own]))
-        return replace(super().of(results, replicates, failures, kind, seed), units=int(units))
+        rows, by_cluster = results.refit.experiment, results.samples.clustered and kind != "pairs"
+        return cls(
+            **{name: getattr(results, name) for name in ("estimator", "layout", "samples")},
+            results=results,
+            replicates=replicates,
+            failures=failures,
+            kind=kind,
+            seed=seed,
+            units=len(np.unique(rows.clusters)) if by_cluster else rows.nobs,
+            shortcuts=results.refit.shortcuts,
+            df=results._resampled_df("CR2" if by_cluster else "HC2"),
+        )
+
+    def summary(self, alpha: float = 0.05, method: str = "default") -> Summary:
+        """The default interval stands beside the experiment's estimate, to which it belongs."""
+        summary = super().summary(alpha, method)
+        if method != "default" or self._leans:
+            return summary
+        own = self.results.interventional.coefficients, intervals.spread(self.replicates["params_interventional"])
+        limits, error = np.asarray(self.conf_int(alpha)), np.asarray(self.monte_carlo_error(alpha)).max(axis=1)
+        rows = list(
+            zip(self.layout.names, *own, *limits.T, error, self.results.coefficients, self._errors, strict=True)
+        )
+        headers = ["", "experiment", "boot se", *interval_headers(alpha), "MC error", "combined", "boot se"]
+        first = getattr(self.results, "treatment_columns", ())
+        table = Table([rows[at] for at in sorted(range(len(rows)), key=lambda at: at not in first)], headers)
+        return Summary([summary.tables[0], table], summary.notes)
+
+    @property
+    def _leans(self) -> bool:
+        return "params_if_unbiased" in self.replicates
 
     def _default_limits(self, alpha: float, transform: Transform) -> np.ndarray:
         results, experiment = self.results, self.results.interventional
-        points = np.array([results.coefficients, experiment.coefficients, results.trusting_coefficients])
-        combined, estimate, trusting = transform(points)
+        combined, estimate = transform(np.array([results.coefficients, experiment.coefficients]))
         draws = transform(self.replicates["params_interventional"])
         df = max(self.units - 1 if self.units < experiment.nobs else experiment.df_resid, self.units / 2)
-        scales = self._scales(draws, estimate, alpha, df)
-        if results.method == "interventional":
-            return estimate[:, None] + critical_value(alpha, df) * scales * [-1, 1]
-        # The guide is the mixture of the two estimates that the replicates show to be uncorrelated with the first.
-        shifts = transform(self.replicates["params_trusting"]) - draws
-        error, spread, both = (intervals.spread(values) for values in (draws, shifts, draws + shifts))
-        slope = np.maximum(ratio(error**2 + spread**2 - both**2, 2 * error**2), 0.0)
-        trust = ratio((slope * error) ** 2, np.maximum(spread**2 - (slope * error) ** 2, 1e-9 * error**2))
-        guide = ratio(trusting - estimate, slope * error)
-        scores = Leaning(estimate, error, df, np.nan_to_num(guide), np.nan_to_num(trust)).scores(alpha)
-        return intervals.holding(estimate[:, None] + scores * scales, combined)
+        scores, leans = (
+            critical_value(alpha, df) * np.array([-1, 1]),
+            self._leans and results.method != "interventional",
+        )
+        if leans:
+            # The guide is the mixture of the two estimates that the replicates show to be uncorrelated with the first.
+            shifts = transform(self.replicates["params_if_unbiased"]) - draws
+            error, spread, both = (intervals.spread(values) for values in (draws, shifts, draws + shifts))
+            slope = np.maximum(ratio(error**2 + spread**2 - both**2, 2 * error**2), 0.0)
+            trust = ratio((slope * error) ** 2, np.maximum(spread**2 - (slope * error) ** 2, 1e-9 * error**2))
+            guide = ratio(transform(results._if_unbiased[None])[0] - estimate, slope * error)
+            scores = Leaning(estimate, error, np.array(df), np.nan_to_num(guide), np.nan_to_num(trust)).scores(alpha)
+        limits = estimate[:, None] + scores * self._scales(draws, estimate, alpha, df)
+        limits = intervals.widened(limits, estimate, alpha, self.units, df, self._df(transform))
+        return intervals.holding(limits, combined) if leans else limits
 
     def _scales(self, draws: np.ndarray, estimate: np.ndarray, alpha: float, df: float) -> np.ndarray:
         """(m, 2): the standard error that each side of the percentile interval implies.
@@ -56,9 +89,13 @@ class FusionBootstrap(BootstrapResults):
         return np.clip(deviation, sides / (1 + 2 * noise), sides * (1 + 2 * noise))
 
     def _default_note(self) -> str:
+        holds = (
+            "It leans towards the observational estimate where that is near, and is widened to hold the combined one, "
+            "so only its two-sided level holds whatever the confounding."
+            if self._leans
+            else "Each tail holds its level whatever the confounding."
+        )
         return (
-            "The default interval holds its level whatever the confounding, and needs no assumption on the noise. It "
-            "is the experiment's bootstrap interval, stretched for the number of independent units, leaning towards "
-            "the observational estimate where that is near, and widened to hold the combined estimate. The other "
-            "methods and 'boot se' describe the combined estimate's spread, and miss any bias that it has borrowed."
+            "The default interval is the experiment's own bootstrap interval, stretched for the number of independent "
+            f"units. {holds} The other methods and the combined estimate's 'boot se' miss any bias that was borrowed."
         )

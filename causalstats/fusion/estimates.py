@@ -1,165 +1,154 @@
-"""Two fits made elsewhere, read as a pair of estimates."""
+"""Fits that were made elsewhere, read as the evidence of an experiment and its external sources."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from causalstats.data import Basis, Layout, Samples, limits
+from causalstats.data import Basis, Layout, Samples
 from causalstats.exceptions import DataError, IdentificationError, OptionError, listed, whole_number
 from causalstats.fusion.algebra import invert, outer, submatrix
-from causalstats.fusion.evidence import Estimate, Pair
+from causalstats.fusion.evidence import Estimate, Evidence, External
+from causalstats.results.foreign import ExternalFit, align, read_fit
 
-LABELS = ("interventional", "observational")
 _INTERCEPTS = ("Intercept", "const", "(Intercept)")
 
 
 @dataclass(frozen=True, eq=False)
-class Given:
-    """One source in the caller's units. ``names`` is None if it came without any, and ``rows`` 0 if unknown."""
-
-    params: np.ndarray
-    covariance: np.ndarray
-    names: tuple[str, ...] | None
-    labelled: bool
-    outcome: str = "y"
-    rows: int = 0
-    df: float = np.inf
-
-
-@dataclass(frozen=True, eq=False)
 class Estimates:
-    """What a design would supply, for a model that has no rows."""
+    """What a design would supply, for a model that has no rows.
+
+    Attributes
+    ----------
+    fits : the experiment's and then each source's, on all the layout's columns, with NaN where one has no estimate
+    cross : (columns, columns) the covariance of the experiment's estimate and a single source's, or None
+    """
 
     layout: Layout
     samples: Samples
-    basis: Basis
-    pair: Pair
-    given: tuple[Given, Given]
+    fits: tuple[ExternalFit, ...]
+    cross: np.ndarray | None
+    notes: tuple[str, ...]
 
     @classmethod
-    def read(cls, interventional: Any, observational: Any, cross_covariance: Any, nobs: Any) -> "Estimates":
-        first, second = _read(interventional, LABELS[0]), _read(observational, LABELS[1])
-        size = len(first.params)
-        names = first.names or (second.names if len(second.params) == size else None)
+    def read(cls, given: Mapping[str, Any], cross_covariance: Any, nobs: Any) -> "Estimates":
+        """``given`` has each fit by its label, the experiment's first."""
+        (own, source), *rest = given.items()
+        first = read_fit(source, own)
+        others = {label: align(read_fit(source, label), first, label) for label, source in rest}
+        size, labelled = len(first.params), any(fit.labelled for fit in (first, *others.values()))
+        names = next((fit.names for fit in (first, *others.values()) if fit.names and len(fit.params) == size), None)
         names = names or tuple(f"x{number}" for number in range(1, size + 1))
-        if len(second.params) != size and not (first.labelled and second.labelled):
-            raise DataError(
-                f"The sources have {size} and {len(second.params)} coefficients. Pass them with names, as a Series "
-                "and a DataFrame, so that they can be aligned."
-            )
-        theirs = second.names if second.names and first.labelled and second.labelled else names
-        _refuse_unestimated(first, names, theirs)
-        cross = None if cross_covariance is None else _cross(cross_covariance, names, theirs)
-
-        # statsmodels reports a column that is 0 throughout with a variance of 0, or with NaN.
-        columns = np.array([names.index(name) for name in theirs])
-        usable = np.isfinite(second.params) & (
-            second.covariance.diagonal() > 1e-24 * first.covariance.diagonal()[columns]
-        )
-        order = np.flatnonzero(usable)[np.argsort(columns[usable])]
-        if not order.size:
-            raise IdentificationError("The observational fit has no coefficient with a positive variance.")
-        columns, other = columns[order], submatrix(second.covariance, order)
+        theirs = {label: _names_of(fit, first, names) for label, fit in others.items()}
+        _refuse_unestimated(first, names, [name for own in theirs.values() for name in own])
         _check_covariance(first.covariance, "The interventional covariance")
-        _check_covariance(other, "The observational covariance")
-        if cross is not None:
-            cross = cross[:, order]
-            _check_covariance(
-                np.block([[first.covariance, cross], [cross.T, other]]),
-                "With cross_covariance, the joint covariance",
-                -1e-8,
-            )
 
+        counts = dict(zip(given, _counts(nobs, [first, *others.values()]), strict=True))
+        placed = {
+            label: _placed(fit, label, [*map(names.index, theirs[label])], first) for label, fit in others.items()
+        }
+        notes = [change for fit in others.values() for change in fit.changes]
+        if blank := [label for label, fit in placed.items() if np.isnan(fit.params).all()]:
+            if len(blank) == len(placed):
+                raise IdentificationError("The observational fit has no coefficient with a positive variance.")
+            notes.append(
+                f"Left out, for want of a finite estimate with a positive variance: {listed(blank)}. If the cause is "
+                "an arm without events, give the counts to from_formula with freq_weights=."
+            )
+        fits = {own: first} | {label: fit for label, fit in placed.items() if label not in blank}
+
+        cross = None
+        if cross_covariance is not None:
+            if len(others) > 1:
+                raise OptionError("cross_covariance is for one observational fit; several must be independent.")
+            (label,) = others
+            cross = _cross(cross_covariance, names, theirs[label], first, fits[label])
+        relation = "independent" if cross is None else "related by the given cross-covariance"
+        notes.append(f"The estimates are taken to be normal, with the given covariances, and {relation}.")
+        if not counts[own]:
+            notes.append(
+                "Effective rows cannot be counted without the experiment's size; pass nobs= to from_estimates."
+            )
         intercept = next((at for at, name in enumerate(names) if name in _INTERCEPTS), None)
-        labelled = first.labelled or second.labelled
         layout = Layout(
             first.outcome, names, {name: (at,) for at, name in enumerate(names)}, intercept, labelled=labelled
         )
-        counts = [first.rows, second.rows] if nobs is None else _counts(nobs)
-        basis = _basis(first.covariance, intercept)
-        inverse, units = np.linalg.inv(basis.matrix), submatrix(basis.matrix, columns)
-        back = np.linalg.inv(units)
-        experiment = _estimate(inverse @ first.params, inverse @ first.covariance @ inverse.T, counts[0])
-        own = _estimate(back @ second.params[order], back @ other @ back.T, counts[1])
-        link = back @ basis.matrix[columns]
-        position = columns.tolist().index(intercept) if intercept in columns.tolist() else None
-        overlap = None if cross is None else inverse @ cross @ back.T
-        pair = Pair(experiment, own, link, experiment.coefficients @ link.T, columns, units, position, 0.0, overlap)
-        second = Given(second.params[order], other, None, labelled, df=second.df)
-        return cls(layout, Samples("source", LABELS, np.array(counts), np.zeros(2, int)), basis, pair, (first, second))
+        samples = Samples("source", tuple(fits), np.array([counts[label] for label in fits]), np.zeros(len(fits), int))
+        return cls(layout, samples, tuple(fits.values()), cross, tuple(notes))
 
-
-def _read(source: Any, label: str) -> Given:
-    model = getattr(source, "model", None)
-    if hasattr(source, "cov_params") and hasattr(source, "params"):
-        params = getattr(source, "fe_params", source.params)  # A mixed model's variances are not effects.
-        covariance = np.asarray(source.cov_params())[: np.size(params), : np.size(params)]
-    elif isinstance(source, tuple | list) and len(source) == 2:
-        params, covariance = source
-    else:
-        raise DataError(
-            f"{label} must be a fitted result, or a pair (params, covariance), not {type(source).__name__}."
+    def evidence(self, ignored: Sequence[int]) -> Evidence:
+        first, counts, sources = self.fits[0], self.samples.counts, []
+        basis = _basis(first.covariance, self.layout.intercept)
+        inverse = np.linalg.inv(basis.matrix)
+        for fit, rows in zip(self.fits[1:], counts[1:], strict=True):
+            columns = np.flatnonzero(np.isfinite(fit.params))
+            back = np.linalg.inv(submatrix(basis.matrix, columns))
+            difference = _estimate(back, (fit.params - first.params)[columns], submatrix(fit.covariance, columns), rows)
+            overlap = None if self.cross is None else inverse @ self.cross[:, columns] @ back.T
+            sources.append(External.of(difference, back @ basis.matrix[columns], columns, basis, ignored, overlap))
+        return Evidence(
+            _estimate(inverse, first.params, first.covariance, counts[0]), tuple(sources), basis, self.layout.names
         )
-    params = pd.Series(params) if isinstance(params, dict) else params
-    index = params.index if isinstance(params, pd.Series) else getattr(covariance, "columns", None)
-    index = None if isinstance(index, pd.RangeIndex) else index
-    if index is not None and not index.is_unique:
-        raise DataError(f"The {label} fit has several coefficients named {listed(index[index.duplicated()])}.")
-    if index is not None and isinstance(covariance, pd.DataFrame) and not isinstance(covariance.columns, pd.RangeIndex):
-        if len(lacking := index.difference(covariance.columns.intersection(covariance.index))):
-            raise DataError(f"The {label} covariance has no row and column for {listed(lacking)}.")
-        covariance = covariance.loc[index, index]
-    try:
-        values, matrix = np.array(params, dtype=float, ndmin=1), np.array(covariance, dtype=float, ndmin=2)
-    except (TypeError, ValueError):
-        raise DataError(f"The {label} estimates and their covariance must be numbers.") from None
-    if values.ndim != 1 or not values.size or matrix.shape != (len(values),) * 2:
+
+
+def _names_of(fit: ExternalFit, first: ExternalFit, names: tuple[str, ...]) -> tuple[str, ...]:
+    if fit.names and first.labelled and fit.labelled:
+        return fit.names
+    if len(fit.params) != len(names):
         raise DataError(
-            f"The {label} estimates have the shape {values.shape} and their covariance {matrix.shape}; they must be a "
-            "vector and a square matrix of its length. For standard errors alone, pass np.diag(bse**2)."
+            f"The sources have {len(names)} and {len(fit.params)} coefficients. Pass them with names, as a Series and "
+            "a DataFrame, so that they can be aligned."
         )
-    if (matrix.diagonal() < 0).any():
-        raise DataError(f"The {label} covariance has a negative variance.")
-    limits.enforce(len(values), limits.COLUMNS, "The number of coefficients", "Use fewer columns.")
-    labelled = index is not None
-    if index is None and len(known := getattr(model, "exog_names", None) or ()) == len(values):
-        index, labelled = known, not all(name == "const" or name[1:].isdigit() for name in known)
-    names = None if index is None else tuple(map(str, index))
-    rows = getattr(source, "nobs", len(getattr(model, "endog", ())))
-    df = (
-        getattr(source, "df_resid_inference", None)
-        or getattr(source, "df", None)
-        or getattr(source, "df_resid", np.inf)
-    )
-    outcome = str(getattr(model, "endog_names", "y"))
-    return Given(
-        values, matrix, names, labelled, outcome, int(rows), float(df) if getattr(source, "use_t", False) else np.inf
-    )
+    return names
 
 
-def _refuse_unestimated(first: Given, names: tuple[str, ...], theirs: tuple[str, ...]) -> None:
-    variances = first.covariance.diagonal()
-    blank = ~np.isfinite(first.params) | ~(variances > 0)
-    lacking = [name for name in theirs if name not in names] + [names[at] for at in np.flatnonzero(blank)]
-    if lacking:
+def _refuse_unestimated(first: ExternalFit, names: tuple[str, ...], theirs: Sequence[str]) -> None:
+    blank = ~np.isfinite(first.params) | ~(first.covariance.diagonal() > 0)
+    if lacking := [name for name in theirs if name not in names] + [names[at] for at in np.flatnonzero(blank)]:
         raise IdentificationError(
-            f"The experiment does not estimate {listed(lacking)}, so nothing could reveal its bias. Give the two fits "
-            "the same names, or pass (params, covariance) without it."
+            f"The experiment does not estimate {listed(dict.fromkeys(lacking))}, so nothing could reveal its bias. "
+            "Give the fits the same names, or pass (params, covariance) without it."
         )
 
 
-def _cross(given: Any, names: tuple[str, ...], theirs: tuple[str, ...]) -> np.ndarray:
+def _placed(fit: ExternalFit, label: str, columns: list[int], first: ExternalFit) -> ExternalFit:
+    """A fit on the experiment's columns. statsmodels reports a column of zeros with a variance of 0, or with NaN."""
+    variances = fit.covariance.diagonal()
+    usable = np.flatnonzero(
+        np.isfinite(fit.params + variances) & (variances > 1e-24 * first.covariance.diagonal()[columns])
+    )
+    params, covariance, at = (
+        np.full_like(first.params, np.nan),
+        np.full_like(first.covariance, np.nan),
+        np.array(columns)[usable],
+    )
+    params[at], covariance[np.ix_(at, at)] = fit.params[usable], submatrix(fit.covariance, usable)
+    if usable.size:
+        _check_covariance(submatrix(fit.covariance, usable), f"The {label} covariance")
+    return replace(fit, params=params, covariance=covariance)
+
+
+def _cross(
+    given: Any, names: tuple[str, ...], theirs: tuple[str, ...], first: ExternalFit, second: ExternalFit
+) -> np.ndarray:
     if isinstance(given, pd.DataFrame) and not isinstance(given.columns, pd.RangeIndex):
         given = given.rename(index=str, columns=str).reindex(index=names, columns=theirs)
-    matrix = np.array(given, dtype=float, ndmin=2)
+    matrix, cross = np.array(given, dtype=float, ndmin=2), np.zeros_like(first.covariance)
     if matrix.shape != (len(names), len(theirs)) or not np.isfinite(matrix).all():
         raise DataError(
             f"cross_covariance must be finite, with a row for each of the {len(names)} interventional coefficients and "
             f"a column for each of the {len(theirs)} observational ones."
         )
-    return matrix
+    cross[:, [*map(names.index, theirs)]] = matrix
+    joint = np.block([[first.covariance, cross], [cross.T, second.covariance]])
+    _check_covariance(
+        submatrix(joint, np.flatnonzero(np.isfinite(joint.diagonal()))),
+        "With cross_covariance, the joint covariance",
+        -1e-8,
+    )
+    return cross
 
 
 def _check_covariance(matrix: np.ndarray, what: str, least: float = 1e-14) -> None:
@@ -175,9 +164,13 @@ def _check_covariance(matrix: np.ndarray, what: str, least: float = 1e-14) -> No
         )
 
 
-def _counts(nobs: Any) -> list[int]:
-    if np.shape(nobs) != (2,):
-        raise OptionError("nobs must be a pair: the rows of the experiment, and of the observational sample.")
+def _counts(nobs: Any, fits: Sequence[ExternalFit]) -> list[int]:
+    if nobs is None:
+        return [fit.nobs for fit in fits]
+    if np.shape(nobs) != (len(fits),):
+        raise OptionError(
+            f"nobs must be {len(fits)} numbers: the rows of the experiment, and of each observational sample."
+        )
     return [whole_number("nobs", count, 1) for count in nobs]
 
 
@@ -192,6 +185,8 @@ def _basis(covariance: np.ndarray, intercept: int | None) -> Basis:
     return Basis(np.arange(size), centre, scale, intercept, np.zeros(size, dtype=bool), 1)
 
 
-def _estimate(coefficients: np.ndarray, covariance: np.ndarray, rows: int) -> Estimate:
+def _estimate(matrix: np.ndarray, params: np.ndarray, covariance: np.ndarray, rows: int) -> Estimate:
+    """The fit in the coordinates ``matrix @ params``."""
+    covariance = matrix @ covariance @ matrix.T
     covariance = (covariance + covariance.T)[None] / 2
-    return Estimate(coefficients[None], covariance, covariance, rows)
+    return Estimate((matrix @ params)[None], covariance, covariance, rows)

@@ -1,19 +1,22 @@
-"""What two sources say about the same coefficients. Every weight and interval is a function of this alone.
+"""What the sources say about the same coefficients. Every weight and interval is a function of this alone.
 
 Arrays have a leading replicate axis, of length 1 for an ordinary fit. The experiment estimates k standardised
-coefficients ``a``, and the observational sample q combinations of them, ``L a``, with a bias.
+coefficients ``a``. An external source estimates q combinations of them, ``L a``, with a bias.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate
+from typing import Self
 
 import numpy as np
-from scipy import special
 
-from causalstats.fusion.algebra import diagonal, invert, outer, ratio, submatrix, times
-from causalstats.inference.hypothesis import TestResult
+from causalstats.data import Basis
+from causalstats.fusion.algebra import block_diagonal, diagonal, invert, outer, pseudo_invert, ratio, submatrix, times
+from causalstats.fusion.folds import Folds
 
-_ROUNDING = 1e-28  # The variance of a standardised coefficient after a perfect fit.
+ROUNDING = 1e-28  # The variance of a standardised coefficient after a perfect fit.
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +30,7 @@ class Estimate:
     bread : (replicates, size, size) the inverse Hessian, which reflects the covariates and not the noise
     rows : the number of rows, or 0 if it is unknown
     support : the degrees of freedom of a sandwich covariance; infinite for any other
+    df : the degrees of freedom of its t statistics
     """
 
     coefficients: np.ndarray
@@ -34,61 +38,84 @@ class Estimate:
     bread: np.ndarray
     rows: float
     support: float = np.inf
+    df: float = np.inf
 
-    def steadied(self) -> "Estimate":
+    @property
+    def dispersion(self) -> np.ndarray:
+        """(replicates, 1, 1): the mean ratio of the covariance to the bread."""
+        return (invert(self.bread) * self.covariance).sum(axis=(1, 2), keepdims=True) / self.coefficients.shape[-1]
+
+    def steadied(self) -> Self:
         """Shrink a sandwich towards the shape of its bread. A weight would mistake its noise for precision."""
         if np.isinf(self.support):
             return self
         size = self.coefficients.shape[-1]
-        scale = (invert(self.bread) * self.covariance).sum(axis=(1, 2), keepdims=True) / size
         share = min(2 * size / (size + self.support), 1.0)
-        return replace(self, covariance=(1 - share) * self.covariance + share * scale * self.bread)
+        return replace(self, covariance=(1 - share) * self.covariance + share * self.dispersion * self.bread)
 
 
-@dataclass(frozen=True, eq=False)
-class Pair:
-    """Two fits and the relation between them.
+@dataclass(frozen=True, eq=False, kw_only=True)
+class External(Estimate):
+    """An external source's fit, whose ``coefficients`` are its difference from what the experiment expects of it.
+
+    They are for columns that have unit variance in this source, with the intercept at their mean.
 
     Attributes
     ----------
-    link : (q, k) L
-    expected : (replicates, q) what the experiment says that the observational coefficients should be
-    columns : (q,) the position in the layout of each observational coefficient
-    units : (q, q) from those coefficients to the caller's units
+    link : (replicates, q, k) L
+    columns : (q,) the position in the layout of each coefficient
+    units : (replicates, q, q) from these coefficients to the caller's units
     intercept : its position among them, or None
-    link_noise : (q, q) the variance that ``expected`` has beyond that of ``L a``
-    overlap : (k, q) the covariance between the two fits
+    overlap : (replicates, k, q) the covariance of the experiment's estimate and this one, or None
     """
 
-    experiment: Estimate
-    observational: Estimate
     link: np.ndarray
-    expected: np.ndarray
     columns: np.ndarray
     units: np.ndarray
     intercept: int | None
-    link_noise: np.ndarray | float = 0.0
-    overlap: np.ndarray | None = None
+    overlap: np.ndarray | None
 
-    def steadied(self) -> "Pair":
-        return replace(self, experiment=self.experiment.steadied(), observational=self.observational.steadied())
+    @classmethod
+    def of(
+        cls,
+        difference: Estimate,
+        link: np.ndarray,
+        columns: np.ndarray,
+        basis: Basis,
+        ignored: Sequence[int] = (),
+        overlap: np.ndarray | None = None,
+    ) -> Self:
+        """From a difference on some of the basis' ``columns``, without the coefficients of the ``ignored`` ones."""
+        used, positions = np.flatnonzero(~np.isin(basis.kept[columns], ignored)), columns.tolist()
+        intercept = positions.index(basis.intercept) if basis.intercept in positions else None
+        scaling = _own_scale(invert(difference.bread), intercept)
+        units = submatrix(basis.matrix[basis.kept[columns]][:, columns] @ np.linalg.inv(scaling), used)
+        scaling = scaling[:, used]
+        return cls(
+            times(scaling, difference.coefficients),
+            scaling @ difference.covariance @ scaling.mT,
+            scaling @ difference.bread @ scaling.mT,
+            difference.rows,
+            difference.support,
+            difference.df,
+            link=scaling @ link,
+            columns=basis.kept[columns[used]],
+            units=units,
+            intercept=used.tolist().index(intercept) if intercept in used.tolist() else None,
+            overlap=None if overlap is None else overlap @ scaling.mT,
+        )
 
 
 @dataclass(frozen=True, eq=False)
-class Contrast:
-    """The experiment's estimate, and its difference ``d`` from the observational one.
-
-    The difference is for columns that have unit variance in the observational sample, with the intercept at their mean.
+class Comparison:
+    """The experiment's estimate, and the differences ``d`` of all external sources from it, one after the other.
 
     Attributes
     ----------
     estimate, covariance : (replicates, k) and (replicates, k, k): a and V
     difference, variance : (replicates, q) and (replicates, q, q): d and S
     cross : (replicates, k, q) G, which is minus the covariance of a and d
-    link : (replicates, q, k) L
-    face_value : (replicates, k, q) the gain that puts the observational estimates in place of the experiment's, and
-        refits the rest by the experiment's own loss
-    intercept : its position in d, or None
+    intercepts : their positions in d
     """
 
     estimate: np.ndarray
@@ -96,9 +123,7 @@ class Contrast:
     difference: np.ndarray
     variance: np.ndarray
     cross: np.ndarray
-    link: np.ndarray
-    face_value: np.ndarray
-    intercept: int | None
+    intercepts: tuple[int, ...]
 
     @cached_property
     def precision(self) -> np.ndarray:
@@ -106,80 +131,96 @@ class Contrast:
 
     @property
     def slopes(self) -> np.ndarray:
-        """The positions in d other than the intercept's, unless that is all there is."""
+        """The positions in d other than the intercepts', unless they are all there is."""
         every = np.arange(self.difference.shape[1])
-        return every if self.intercept is None or len(every) == 1 else np.delete(every, self.intercept)
+        return every if len(every) == len(self.intercepts) else np.delete(every, self.intercepts)
 
-    def covariance_with(self, gain: np.ndarray) -> np.ndarray:
-        """The covariance of ``a + gain @ d``, for a gain that is fixed."""
-        shared = gain @ self.cross.mT
-        return self.covariance - shared - shared.mT + gain @ self.variance @ gain.mT
+    @property
+    def if_unbiased(self) -> np.ndarray:
+        """(replicates, k): the best estimate if no source is biased."""
+        return self.estimate + times(self.cross @ self.precision, self.difference)
 
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """A contrast, and what the weights need to know about the covariates.
+    """The experiment, and each external source beside it.
 
     Attributes
     ----------
-    columns, units : as in ``Pair``, for the coordinates of d; ``units`` is (replicates, q, q)
-    bread, observational_bread : the sources' inverse Hessians, in the coordinates of a and of d
-    rows : the number of observational rows, or 0 if it is unknown
+    names : those of the layout's columns, for messages
+    folds : the experiment's loss fold by fold, if there are rows
+    pooled : one regression on all rows, if there are rows and every source records every column
     """
 
-    contrast: Contrast
-    columns: np.ndarray
-    units: np.ndarray
-    bread: np.ndarray
-    observational_bread: np.ndarray
-    rows: float
+    experiment: Estimate
+    sources: tuple[External, ...]
+    basis: Basis
+    names: tuple[str, ...] = ()
+    folds: Callable[[], Folds] | None = None
+    pooled: Callable[[], Estimate] | None = None
 
-    @classmethod
-    def of(cls, pair: Pair, ignored: tuple[int, ...] = ()) -> "Evidence":
-        """Compare the sources, without the observational coefficients of the ``ignored`` columns."""
-        experiment, other = pair.experiment, pair.observational
-        used = np.flatnonzero(~np.isin(pair.columns, ignored))
-        scaling = _own_scale(invert(other.bread), pair.intercept)
-        units = submatrix(pair.units @ np.linalg.inv(scaling), used)
-        scaling = scaling[:, used]
-        link = scaling @ pair.link
-        overlap = np.zeros_like(link.mT) if pair.overlap is None else pair.overlap @ scaling.mT
+    @cached_property
+    def spans(self) -> list[slice]:
+        """Where each source is in the difference."""
+        sizes = [len(source.columns) for source in self.sources]
+        return [slice(end - size, end) for size, end in zip(sizes, accumulate(sizes), strict=True)]
+
+    @cached_property
+    def columns(self) -> np.ndarray:
+        return np.concatenate([source.columns for source in self.sources])
+
+    @cached_property
+    def link(self) -> np.ndarray:
+        return np.concatenate([source.link for source in self.sources], axis=1)
+
+    @cached_property
+    def units(self) -> np.ndarray:
+        return block_diagonal([source.units for source in self.sources])
+
+    @cached_property
+    def comparison(self) -> Comparison:
+        experiment, link, overlap = self.experiment, self.link, self._overlap
         cross = experiment.covariance @ link.mT - overlap
-        variance = link @ cross - (link @ overlap).mT + scaling @ (other.covariance + pair.link_noise) @ scaling.mT
-        variance = (variance + variance.mT) / 2 + _ROUNDING * np.eye(len(used))
-        difference = times(scaling, other.coefficients - pair.expected)
-        intercept = used.tolist().index(pair.intercept) if pair.intercept in used.tolist() else None
-        shared = experiment.bread @ link.mT
-        face_value = np.linalg.inv(link) if link.shape[1] == link.shape[2] else shared @ invert(link @ shared)
-        contrast = Contrast(
-            experiment.coefficients, experiment.covariance, difference, variance, cross, link, face_value, intercept
-        )
-        bread = scaling @ other.bread @ scaling.mT
-        return cls(contrast, pair.columns[used], units, experiment.bread, bread, other.rows)
+        variance = link @ cross - (link @ overlap).mT + self._noise
+        variance = (variance + variance.mT) / 2 + ROUNDING * np.eye(link.shape[1])
+        difference = np.concatenate([source.coefficients for source in self.sources], axis=1)
+        places = zip(self.spans, self.sources, strict=True)
+        intercepts = tuple(span.start + source.intercept for span, source in places if source.intercept is not None)
+        return Comparison(experiment.coefficients, experiment.covariance, difference, variance, cross, intercepts)
 
+    @cached_property
+    def face_value(self) -> np.ndarray:
+        """(replicates, k, q): the gain that puts the external estimates in place of the experiment's, pooling those
+        that estimate the same thing, and refits the rest by the experiment's own loss.
+        """
+        link, bread = self.link, self.experiment.bread
+        if len(self.sources) > 1:
+            root = np.linalg.cholesky(bread)
+            weighted = (link @ root).mT @ block_diagonal([invert(source.bread) for source in self.sources])
+            return root @ pseudo_invert(weighted @ link @ root) @ weighted
+        shared = bread @ link.mT
+        return np.linalg.inv(link) if link.shape[1] == link.shape[2] else shared @ invert(link @ shared)
 
-def conflict_test(contrast: Contrast, dfs: tuple[float, float], sandwich: bool) -> TestResult:
-    """Wald's test of no bias. The p-value allows for the error in S, by Satterthwaite's rule on the two ``dfs``."""
-    size, precision, link = contrast.difference.shape[1], contrast.precision[0], contrast.link[0]
-    if sandwich and min(dfs) < size:
-        return TestResult.unavailable(f"unavailable: a source has too few clusters to compare {size} coefficients")
-    statistic = max(float(contrast.difference[0] @ precision @ contrast.difference[0]), 0.0)
-    share = min(float(np.sum(precision * (link @ contrast.covariance[0] @ link.T))) / size, 1.0)
-    noise = share**2 / dfs[0] + (1 - share) ** 2 / dfs[1]
-    if noise == 0:
-        return TestResult.chi2(statistic, size)
-    if sandwich:
-        return TestResult(statistic, size, sandwich_pvalue(statistic, size, 1 / noise))
-    return TestResult(statistic, size, float(special.fdtrc(size, 1 / noise, statistic / size)))
+    def sampling_covariance(self, gain: np.ndarray, pull: np.ndarray) -> np.ndarray:
+        """The covariance of ``(I - pull) a`` plus ``gain`` times the external estimates, for fixed matrices."""
+        keep = np.eye(pull.shape[-1]) - pull
+        shared = keep @ self._overlap @ gain.mT
+        return keep @ self.experiment.covariance @ keep.mT + gain @ self._noise @ gain.mT + shared + shared.mT
 
+    def steadied(self) -> Self:
+        if all(np.isinf(own.support) for own in (self.experiment, *self.sources)):
+            return self
+        sources = tuple(source.steadied() for source in self.sources)
+        return replace(self, experiment=self.experiment.steadied(), sources=sources)
 
-def sandwich_pvalue(statistic: float, size: int, df: float) -> float:
-    """Hotelling's law for a Wald statistic on a sandwich covariance, which a chi-squared law rejects far too often.
+    @cached_property
+    def _noise(self) -> np.ndarray:
+        return block_diagonal([source.covariance for source in self.sources])
 
-    Scores have heavier tails than normal draws, so only half of the spare degrees of freedom are counted.
-    """
-    spare = (df - size) / 2 + 1
-    return float(special.fdtrc(size, spare, statistic / size * spare / (spare + size - 1))) if df >= size else np.nan
+    @property
+    def _overlap(self) -> np.ndarray:
+        overlap = self.sources[0].overlap  # Only a single source may have one.
+        return np.zeros_like(self.link.mT) if overlap is None else overlap
 
 
 def _own_scale(information: np.ndarray, intercept: int | None) -> np.ndarray:

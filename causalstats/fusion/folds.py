@@ -1,4 +1,4 @@
-"""The experiment's rows in folds, for choosing a penalty."""
+"""Rows in folds that depend on no order, unit or origin in the input: to choose a penalty, and to cross-fit a score."""
 
 from dataclasses import dataclass
 
@@ -7,8 +7,10 @@ import pandas as pd
 
 from causalstats.data import Design, Rows
 from causalstats.exceptions import DataError
-from causalstats.fusion.evidence import Estimate
-from causalstats.fusion.sources import EXPERIMENT
+from causalstats.likelihoods import Likelihood
+
+EXPERIMENT = 0
+"""The experiment's number among a design's samples."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,23 +27,25 @@ class Folds:
     weights: np.ndarray
 
     @classmethod
-    def of(cls, design: Design, rows: Rows, numbers: np.ndarray, coefficients: np.ndarray) -> "Folds":
-        """Rows with their fold numbers. Other families than the Gaussian enter by their working response."""
+    def of(
+        cls, design: Design, rows: Rows, numbers: np.ndarray, coefficients: np.ndarray, likelihood: Likelihood
+    ) -> "Folds":
+        """Rows with their fold numbers. A loss that is not quadratic enters by its working response."""
         exog, endog, weights = design.basis.standardise(rows), design.basis.outcome(rows), rows.weights_at()
-        eta = exog @ coefficients.T
-        curvature = np.maximum(design.likelihood.curvature(eta, endog)[:, 0], 1e-12)
-        working = eta + design.likelihood.residual(eta, endog) / curvature
+        linear = exog @ coefficients.T
+        eta = linear if rows.offset is None else linear + rows.offset[:, None]
+        curvature = np.maximum(likelihood.curvature(eta, endog)[:, 0], 1e-12)
+        working = linear + likelihood.residual(eta, endog) / curvature
         values = np.hstack([exog, working]) * np.sqrt(weights[:, None] * curvature)
         present = np.unique(numbers)
         grams = np.stack([(own := values[numbers == fold]).T @ own for fold in present])
         return cls(grams[None], np.bincount(numbers, weights)[present][None])
 
     @classmethod
-    def whole(cls, estimate: Estimate, information: np.ndarray, weight: float = 1.0) -> "Folds":
+    def whole(cls, estimate: np.ndarray, information: np.ndarray, weight: float) -> "Folds":
         """One fold, whose loss is the distance from an estimate."""
-        size = estimate.coefficients.shape[1]
-        sides = np.concatenate([np.tile(np.eye(size), (len(information), 1, 1)), estimate.coefficients[..., None]], 2)
-        return cls((sides.mT @ information @ sides)[:, None], np.full((len(information), 1), weight))
+        sides = np.concatenate([np.tile(np.eye(estimate.shape[1]), (len(estimate), 1, 1)), estimate[..., None]], 2)
+        return cls((sides.mT @ information @ sides)[:, None], np.full((len(estimate), 1), weight))
 
 
 def experiment_rows(design: Design) -> Rows:
@@ -51,18 +55,20 @@ def experiment_rows(design: Design) -> Rows:
     )
 
 
-def units_of(design: Design, rows: Rows) -> np.ndarray:
-    """Number the clusters, or else the rows, in an order that depends on no order, unit or origin in the input."""
+def in_order(design: Design, rows: Rows) -> np.ndarray:
+    """The positions of the rows, sorted by their standardised values."""
     values = np.column_stack([design.basis.standardise(rows), design.basis.outcome(rows)])
     key = np.round(np.arcsinh(values**2).sum(axis=1) + np.e * np.abs(values[:, -1]), 7)
-    order = np.lexsort((values[:, -1].round(7), rows.weights_at(), key))
-    units = np.empty(len(rows), dtype=int)
+    # Binary columns can mirror one another, and a source can repeat another's row.
+    ties = np.round(np.arcsinh(values).sum(axis=1), 7), np.round(values @ np.sqrt(np.arange(2, values.shape[1] + 2)), 7)
+    offsets = np.zeros(len(rows)) if rows.offset is None else rows.offset
+    return np.lexsort((rows.sample, *ties[::-1], offsets, values[:, -1].round(7), rows.weights_at().round(9), key))
+
+
+def deal(design: Design, rows: Rows, folds: int, seed: int) -> np.ndarray:
+    """The fold of each row. A cluster stays whole."""
+    order, units = in_order(design, rows), np.empty(len(rows), dtype=int)
     units[order] = np.arange(len(rows)) if rows.clusters is None else pd.factorize(rows.clusters[order])[0]
-    return units
-
-
-def deal(units: int, folds: int, seed: int) -> np.ndarray:
-    """The fold of each unit."""
-    if units < 2:
-        raise DataError("Cross-validation needs at least two clusters in the experiment; pass penalty= instead.")
-    return np.random.default_rng(seed).permutation(units) % folds
+    if not units.any():
+        raise DataError("Cross-validation needs at least two clusters; for ridge or lasso, pass penalty= instead.")
+    return (np.random.default_rng(seed).permutation(units.max() + 1) % folds)[units]

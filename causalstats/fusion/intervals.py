@@ -1,4 +1,4 @@
-"""Intervals that do not trust the observational sample, or trust it only as far as the user says.
+"""The intervals that use the external data, and that a user must ask for by name.
 
 Each class holds, for some contrasts, arrays of one shape, and has ``limits(alpha)`` and ``pvalue(values)``, which are
 inverse to each other.
@@ -11,13 +11,15 @@ import numpy as np
 from scipy import special
 
 from causalstats.fusion.algebra import diagonal, invert, outer, ratio, submatrix, times
-from causalstats.fusion.evidence import Contrast
+from causalstats.fusion.evidence import Comparison
 from causalstats.inference.hypothesis import critical_value
 
 _LEAN = 1.35  # The most that the split of alpha leans, in normal scores: 91% on one side.
 _SHARES = np.linspace(0, 1, 101)[:, None, None] ** 2
 _AVERAGE_MARGIN = 0.7  # In standard errors of Stein's estimate.
 _HALVINGS = 12
+Tests = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""The experiment's own estimates of some contrasts, their standard errors, and their degrees of freedom."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,43 +38,35 @@ class Leaning:
 
     estimate: np.ndarray
     error: np.ndarray
-    df: float
+    df: np.ndarray
     guide: np.ndarray
     trust: np.ndarray
 
     @classmethod
-    def of(cls, contrast: Contrast, rows: np.ndarray, estimate: np.ndarray, error: np.ndarray, df: float) -> "Leaning":
+    def of(cls, comparison: Comparison, rows: np.ndarray, own: Tests) -> "Leaning":
         """For the contrasts ``rows`` (m, k), guided by the estimate that assumes no bias."""
-        variance = diagonal(rows @ contrast.covariance @ rows.T)
-        guide, share, misfit = _guide(contrast, rows, variance, np.arange(contrast.difference.shape[1]))
-        if len(contrast.slopes) < contrast.difference.shape[1]:  # The intercept is used only where it does most.
-            others = _guide(contrast, rows, variance, contrast.slopes)
+        variance = diagonal(rows @ comparison.covariance @ rows.T)
+        guide, share, misfit = _guide(comparison, rows, variance, np.arange(comparison.difference.shape[1]))
+        if len(comparison.slopes) < comparison.difference.shape[1]:  # The intercept is used only where it does most.
+            others = _guide(comparison, rows, variance, comparison.slopes)
             guide, share, misfit = np.where(others[1] > share / 2, others, (guide, share, misfit))
-        return cls(estimate, error, df, guide, share / np.maximum(1 - share + misfit, 1e-9))
+        return cls(*own, guide, share / np.maximum(1 - share + misfit, 1e-9))
 
     def scores(self, alpha: float) -> np.ndarray:
         """The limits in standard errors from the estimate, (..., 2)."""
         sides = np.array([-1.0, 1.0])
         guide, trust = self.guide[..., None] * sides, self.trust[..., None]
-        levels = alpha * special.ndtr(np.array([_LEAN, -_LEAN]))
-        low, high = (np.full(guide.shape, end) for end in -special.stdtrit(self.df, levels))
-        return sides * _root(lambda z: special.stdtr(self.df, -z) - alpha * self._split(z - guide, trust), low, high)
+        df = np.asarray(self.df)[..., None]
+        low, high = (0 * guide - special.stdtrit(df, alpha * special.ndtr(lean)) for lean in (_LEAN, -_LEAN))
+        return sides * _root(lambda z: special.stdtr(df, -z) - alpha * _split(z - guide, trust, df), low, high)
 
     def limits(self, alpha: float) -> np.ndarray:
         return self.estimate[..., None] + self.error[..., None] * self.scores(alpha)
 
     def pvalue(self, values: np.ndarray) -> np.ndarray:
         score = _standardised(values - self.estimate, self.error)
-        split = self._split(np.clip(score, -1e9, 1e9) - self.guide, self.trust)
+        split = _split(np.clip(score, -1e9, 1e9) - self.guide, self.trust, self.df)
         return np.minimum(special.stdtr(self.df, -score) / split, special.stdtr(self.df, score) / (1 - split))
-
-    def _split(self, distance: np.ndarray, trust: np.ndarray) -> np.ndarray:
-        """Its normal score falls by less than 1 for each standard error, so the accepted values form an interval."""
-        rise = 2.3 * trust / (1 + 0.3 * trust) * np.abs(distance)
-        fall = _LEAN - (np.abs(distance) - 2.8 - 1 / np.sqrt(np.maximum(trust, 1e-12))) / 2
-        # The distance is in estimated standard errors, so with few degrees of freedom it is not quite independent.
-        steady = max(1 - 5 / self.df, 0.0)
-        return special.ndtr(steady * np.sign(distance) * np.clip(np.minimum(rise, fall), 0.0, _LEAN))
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,23 +79,23 @@ class Bounded:
 
     estimate: np.ndarray
     error: np.ndarray
-    df: float
+    df: np.ndarray
     bias: np.ndarray
     share: np.ndarray
 
     @classmethod
     def of(
-        cls, contrast: Contrast, rows: np.ndarray, estimate: np.ndarray, error: np.ndarray, df: float, bound: np.ndarray
+        cls, comparison: Comparison, rows: np.ndarray, own: Tests, face_value: np.ndarray, bound: np.ndarray
     ) -> "Bounded":
-        gain = rows @ contrast.face_value
-        shared, own = (gain * (rows @ contrast.cross)).sum(axis=2), (gain @ contrast.variance * gain).sum(axis=2)
-        variance = diagonal(rows @ contrast.covariance @ rows.T)
-        shares = _SHARES * np.clip(ratio(shared, own), 0, 1) * np.isfinite(bound)
-        errors = error * np.sqrt(np.maximum(1 - ratio(2 * shares * shared - shares**2 * own, variance), 0.0))
+        (estimate, error, df), gain = own, rows @ face_value
+        shared, noise = (gain * (rows @ comparison.cross)).sum(axis=2), (gain @ comparison.variance * gain).sum(axis=2)
+        variance = diagonal(rows @ comparison.covariance @ rows.T)
+        shares = _SHARES * np.clip(ratio(shared, noise), 0, 1) * np.isfinite(bound)
+        errors = error * np.sqrt(np.maximum(1 - ratio(2 * shares * shared - shares**2 * noise, variance), 0.0))
         biases = shares * np.where(np.isfinite(bound), bound, 0.0)
         best = (errors * _folded_quantile(ratio(biases, errors), 0.05, np.inf, 4)).argmin(axis=0)[None]
         share, error, bias = (np.take_along_axis(values, best, 0)[0] for values in (shares, errors, biases))
-        return cls(estimate + share * times(gain, contrast.difference), error, df, bias, share)
+        return cls(estimate + share * times(gain, comparison.difference), error, df, bias, share)
 
     def limits(self, alpha: float) -> np.ndarray:
         margin = self.error * _folded_quantile(ratio(self.bias, self.error), alpha, self.df)
@@ -112,19 +106,21 @@ class Bounded:
         return special.stdtr(self.df, bias - score) + special.stdtr(self.df, -bias - score)
 
 
-def average_covariance(contrast: Contrast, shift: np.ndarray, posterior: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+def average_covariance(
+    comparison: Comparison, shift: np.ndarray, posterior: np.ndarray, slopes: np.ndarray
+) -> np.ndarray:
     """The posterior covariance, moved towards the experiment's as far as its average error may be understated.
 
     Stein's unbiased estimate of a coefficient's squared error is ``shift^2 + 2 posterior - V``, whatever the bias. Its
     mean over the ``slopes`` is taken with a margin for its own noise, which is large when they are few.
     """
-    covariance = submatrix(contrast.covariance, slopes)
+    covariance = submatrix(comparison.covariance, slopes)
     variance = diagonal(covariance)
     gained = 1 - ratio(diagonal(posterior)[:, slopes], variance)
     excess = (ratio(shift[:, slopes] ** 2, variance) - gained).mean(axis=1)
     noise = np.sqrt(2 * ratio(covariance**2, outer(variance)).mean(axis=(1, 2)))
     share = np.clip(ratio(np.maximum(excess, 0), np.maximum(gained.mean(axis=1), 0)) + _AVERAGE_MARGIN * noise, 0, 1)
-    return posterior + share[:, None, None] * (contrast.covariance - posterior)
+    return posterior + share[:, None, None] * (comparison.covariance - posterior)
 
 
 def nearest_beyond(value: np.ndarray, point: np.ndarray, centre: np.ndarray, covariance: np.ndarray) -> np.ndarray:
@@ -139,10 +135,19 @@ def nearest_beyond(value: np.ndarray, point: np.ndarray, centre: np.ndarray, cov
     return offset + max(-float(ratio(pulled @ offset, pulled @ ray)), 0.0) * ray
 
 
-def _guide(contrast: Contrast, rows: np.ndarray, variance: np.ndarray, at: np.ndarray) -> np.ndarray:
+def _split(distance: np.ndarray, trust: np.ndarray, df: np.ndarray) -> np.ndarray:
+    """Its normal score falls by less than 1 for each standard error, so the accepted values form an interval."""
+    rise = 2.3 * trust / (1 + 0.3 * trust) * np.abs(distance)
+    fall = _LEAN - (np.abs(distance) - 2.8 - 1 / np.sqrt(np.maximum(trust, 1e-12))) / 2
+    # The distance is in estimated standard errors, so with few degrees of freedom it is not quite independent.
+    steady = np.maximum(1 - 5 / df, 0.0)
+    return special.ndtr(steady * np.sign(distance) * np.clip(np.minimum(rise, fall), 0.0, _LEAN))
+
+
+def _guide(comparison: Comparison, rows: np.ndarray, variance: np.ndarray, at: np.ndarray) -> np.ndarray:
     """The guide, the share of variance that it could remove, and how far the rest of the difference belies it."""
-    cross, difference = rows @ contrast.cross[:, :, at], contrast.difference[:, at]
-    precision = invert(submatrix(contrast.variance, at))
+    cross, difference = rows @ comparison.cross[:, :, at], comparison.difference[:, at]
+    precision = invert(submatrix(comparison.variance, at))
     gain = cross @ precision
     explained, shift = (gain * cross).sum(axis=2), times(gain, difference)
     share = np.clip(ratio(explained, variance), 0, 1)
@@ -158,9 +163,9 @@ def _standardised(gap: np.ndarray, error: np.ndarray) -> np.ndarray:
         return np.where((gap == 0) & (error == 0), 0.0, gap / error)
 
 
-def _folded_quantile(bias: np.ndarray, alpha: float, df: float, halvings: int = _HALVINGS) -> np.ndarray:
+def _folded_quantile(bias: np.ndarray, alpha: float, df: np.ndarray | float, halvings: int = _HALVINGS) -> np.ndarray:
     """The value that ``|bias + t|`` exceeds with probability alpha."""
-    low, high = np.maximum(bias - special.stdtrit(df, alpha), 0.0), bias + critical_value(alpha, df)
+    low, high = np.maximum(bias - special.stdtrit(df, min(alpha, 1 - 1e-15)), 0.0), bias + critical_value(alpha, df)
     return _root(lambda z: special.stdtr(df, bias - z) + special.stdtr(df, -bias - z) - alpha, low, high, halvings)
 
 

@@ -3,34 +3,45 @@
 from collections.abc import Mapping
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 
-from causalstats.data import Inputs, Source, caller_scope
+from causalstats.data import Inputs, Source, caller_scope, frames, limits
 from causalstats.data.inputs import per_source
-from causalstats.exceptions import DataError, OptionError
-from causalstats.fusion import assembly, planning
-from causalstats.fusion.estimates import LABELS, Estimates
-from causalstats.fusion.options import Options, read_interval
+from causalstats.exceptions import DataError, OptionError, clear_failures, listed
+from causalstats.fusion import combine, notes, prognostic, treatment
+from causalstats.fusion.estimates import Estimates
+from causalstats.fusion.options import Options
+from causalstats.fusion.planning import Plan
 from causalstats.fusion.results import FusionResults
-from causalstats.likelihoods import Likelihood
+from causalstats.fusion.weights import METHODS
+
+_MOST_SOURCES, _MOST_DIFFERENCES = 100, 3000
 
 
 class MatrixWeighted:
-    """Combine a small experiment with a large sample that may be confounded.
+    """Combine a small experiment with external samples that may be confounded.
 
     The estimate is ``W a_I + (I - W) a_O``, where ``a_I`` and ``a_O`` are the two regressions, with covariances ``V_I``
     and ``V_O``, and ``W = (V_O + P)(V_I + V_O + P)^-1``. The methods differ in P, the second moment of the bias.
 
-    The observational sample may estimate less than the experiment: it may have controls only, or lack a factor level or
-    a covariate. The two samples must share no rows; see ``from_estimates`` if they do.
+    An observational sample may estimate less than the experiment: it may have controls only, or lack a factor level or
+    a covariate. The samples must share no rows; see ``from_estimates`` if they do.
 
     Parameters
     ----------
-    interventional, observational : (endog, exog)
+    interventional : (endog, exog)
         Shapes (rows,) and (rows, columns). Frames are matched by column name. No intercept is added.
-    family : "gaussian", "binomial" or "poisson"
-    weights, clusters, freq_weights, offset, exposure : pair of vectors, optional
-        In the order (interventional, observational); either may be None. The sources never share a cluster.
+    observational : (endog, exog), or several in a list or a dictionary
+    family : "gaussian", "binomial", "poisson" or a ``Likelihood`` with one linear predictor
+    weights, clusters, freq_weights, offset, exposure : one vector for each sample, optional
+        The experiment's comes first, and any may be None. The samples never share a cluster.
+    treatment : names, terms or positions, optional
+        It heads the summary, and a prognostic score does not read it. By default it is the first term that varies only
+        in the experiment, or else the first term.
+    prognostic : an object with ``fit(X, y)`` and ``predict(X)``, optional
+        Copies of it are trained on the external rows, and their prediction joins the model as "prognostic_score". That
+        shortens the default interval, however biased those rows are.
     missing : "raise" or "drop"
 
     Examples
@@ -43,26 +54,30 @@ class MatrixWeighted:
     """
 
     _data: Inputs | Estimates
+    _treatment: Any = None
+    _prognostic: Any = None
 
     def __init__(
         self,
         interventional: Any,
         observational: Any,
         *,
-        family: str | Likelihood = "gaussian",
+        family: Any = "gaussian",
         weights: Any = None,
         clusters: Any = None,
         freq_weights: Any = None,
         offset: Any = None,
         exposure: Any = None,
+        treatment: Any = None,
+        prognostic: Any = None,
         missing: str = "raise",
     ) -> None:
-        for label, given in zip(LABELS, (interventional, observational), strict=True):
-            if not isinstance(given, tuple | list) or len(given) != 2:
+        given = _labelled(interventional, observational, _is_pair)
+        for label, pair in given.items():
+            if not isinstance(pair, tuple | list) or len(pair) != 2:
                 raise DataError(f"{label} must be a pair (endog, exog); for a data frame, use from_formula.")
-        tables, endogs = (interventional[1], observational[1]), (interventional[0], observational[0])
-        extras = (weights, clusters, freq_weights, offset, exposure)
-        self._read(Inputs(_sources(tables, endogs, *extras), family, missing))
+        sources = _sources(given, weights, clusters, freq_weights, offset, exposure)
+        self._read(Inputs(sources, family, missing), treatment, prognostic)
 
     @classmethod
     def from_formula(
@@ -71,45 +86,55 @@ class MatrixWeighted:
         interventional: Any,
         observational: Any,
         *,
-        family: str | Likelihood = "gaussian",
+        family: Any = "gaussian",
         weights: Any = None,
         clusters: Any = None,
         freq_weights: Any = None,
         offset: Any = None,
         exposure: Any = None,
+        treatment: Any = None,
+        prognostic: Any = None,
         missing: str = "drop",
     ) -> Self:
-        """Build the model from a formula and two pandas, polars or Dask frames.
+        """Build the model from a formula and pandas, polars or Dask frames.
 
-        ``weights`` and ``clusters`` are one column name for both frames, or a pair of names, vectors or None. External
-        controls need a treatment column that holds the untreated value; without one, it counts as unrecorded.
+        ``observational`` is one frame, or several in a list or a dictionary. ``weights`` and the like are one column
+        name for all frames, or a name, a vector or None for each. External controls need a treatment column that holds
+        the untreated value; without one, it counts as unrecorded.
 
         Examples
         --------
         >>> import causalstats as cs
-        >>> trial, registry = cs.simulate.confounded(treatments=2, seed=0).frames()
-        >>> cs.MatrixWeighted.from_formula("y ~ x1 + x2", trial, registry).fit().params.index.tolist()
-        ['Intercept', 'x1', 'x2']
+        >>> trial, registry = cs.simulate.external_controls(seed=0)
+        >>> sources = {"north": registry[:300], "south": registry[300:]}
+        >>> cs.MatrixWeighted.from_formula("y ~ treat + age", trial, sources).fit().sources.index.tolist()
+        ['north', 'south']
         """
-        extras = (weights, clusters, freq_weights, offset, exposure)
-        model, sources = cls.__new__(cls), _sources((interventional, observational), (None, None), *extras)
-        model._read(Inputs(sources, family, missing, formula, caller_scope()))
+        given = {label: (None, frame) for label, frame in _labelled(interventional, observational, _is_frame).items()}
+        model, sources = cls.__new__(cls), _sources(given, weights, clusters, freq_weights, offset, exposure)
+        model._read(Inputs(sources, family, missing, formula, caller_scope()), treatment, prognostic)
         return model
 
     @classmethod
     def from_estimates(
-        cls, interventional: Any, observational: Any, *, cross_covariance: Any = None, nobs: Any = None
+        cls,
+        interventional: Any,
+        observational: Any,
+        *,
+        cross_covariance: Any = None,
+        nobs: Any = None,
+        treatment: Any = None,
     ) -> Self:
-        """Build the model from two fits made elsewhere, such as Cox or mixed models, aligned by name.
+        """Build the model from fits made elsewhere, such as Cox or mixed models, aligned by name.
 
         Parameters
         ----------
-        interventional, observational : a statsmodels result, or ``(params, covariance)``
-            Shapes (k,) and (k, k), then (q,) and (q, q). Named observational coefficients may be a subset.
+        interventional : a fitted result, or ``(params, covariance)`` with shapes (k,) and (k, k)
+        observational : the same, or several in a list or a dictionary. Named coefficients may be a subset.
         cross_covariance : (k, q), optional
-            The covariance between the two estimates, if their samples overlap.
-        nobs : (int, int), optional
-            The two numbers of rows, if the fits do not carry them.
+            The covariance between two estimates, if their samples overlap.
+        nobs : one number for each fit, optional
+            The numbers of rows, if the fits do not carry them.
 
         Examples
         --------
@@ -119,9 +144,12 @@ class MatrixWeighted:
         (array([0.3]), array([[-0.09,  0.69]]))
         """
         model = cls.__new__(cls)
-        model._data = Estimates.read(interventional, observational, cross_covariance, nobs)
+        model._data = Estimates.read(_labelled(interventional, observational, _is_fit), cross_covariance, nobs)
+        model._treatment = model._data.layout.positions(treatment, "treatment") or None
+        _refuse_too_many(len(model._data.fits) - 1, len(model._data.layout.names))
         return model
 
+    @clear_failures()
     def fit(
         self,
         method: str = "adaptive",
@@ -141,12 +169,16 @@ class MatrixWeighted:
             - "interventional", "observational": one source alone. "interventional_ridge": ridge on the experiment.
 
             "rosenman", "interventional_ridge" and ``epsilon`` depend on the columns' units by definition.
-        cov_type : "nonrobust", "HC1", "HC3" or "cluster"
-            For both sources, and so for the weight. The default is "cluster" if the model has clusters.
+        cov_type : "nonrobust", "HC1", "HC2", "HC3", "CR2" or "cluster"
+            For every source, and so for the weight, ``bse`` and the intervals. The default is "CR2" with clusters and
+            "HC2" with weights. Otherwise the weight and ``bse`` are nonrobust, and the default interval, the conflict
+            test and the summary use "HC2".
         cov_kwds : ``{"groups": ...}``, statsmodels' way to give clusters
         interval : str
-            - "valid", the default: holds its level for each coefficient, whatever the bias.
-            - "bounded": shorter, and holds if the bias is within ``max_bias``.
+            - "valid", the default: the experiment's own. Each tail holds its level, whatever the bias.
+            - "borrowed": around the combined estimate, as in the summary. It holds if the method's assumptions do.
+            - "bounded": shorter than the default, and holds if the bias is within ``max_bias``.
+            - "leaning": shorter if the sources agree. Its two-sided level holds, but a one-sided 2.5% can reach 4.6%.
             - "average": shorter, and holds on average over many coefficients.
             - "wald": from ``bse``, with no guarantee.
         max_bias : number, vector or dict
@@ -157,6 +189,9 @@ class MatrixWeighted:
             Observational coefficients that are not to be used at all, such as an intercept that is known to differ.
         unconfounded : names, terms or positions
             Coefficients with no bias, for "adaptive", "ridge", "lasso" and "plugin".
+        trim : bool
+            For "adaptive": set aside external rows beyond the experiment's range, if they do not follow the same
+            regression as the others. True by default.
         bias_bounds : dict
             For "ridge", "lasso" and "plugin": "positive", "negative", a largest size, or (lower, upper), by name. Here
             and above, the intercept's bias is that of the fitted value at the observational sample's mean.
@@ -165,7 +200,7 @@ class MatrixWeighted:
             p is the 1-norm or half the squared 2-norm; or of ``(X'X + lambda I)^-1 X'y`` for "interventional_ridge". By
             default it is chosen by cross-validation on the experiment, or by Mallows' Cp for a model from estimates.
         folds, seed : int
-            The number of folds, 10 by default, and the seed that deals the rows or clusters into them, 0 by default.
+            The number of folds, 10 by default, and the seed for them and for a prognostic score, 0 by default.
         epsilon : float
             0 by default.
 
@@ -179,24 +214,30 @@ class MatrixWeighted:
         (0.0, True)
         """
         data = self._data
-        if isinstance(data, Inputs):
-            design, cov_type = data.for_covariance(cov_type, cov_kwds)
-        elif cov_type is not None or cov_kwds is not None:
-            raise OptionError("A model from estimates uses the covariances given; choose cov_type in the two fits.")
-        layout = design.layout if isinstance(data, Inputs) else data.layout
-        chosen = Options.read(layout, method, options)
-        interval = read_interval(layout, method, options.get("interval"), options.get("max_bias"))
         if isinstance(data, Estimates):
-            return assembly.from_estimates(data, chosen, interval)
-        return assembly.from_design(design, str(cov_type), chosen, interval)
+            if cov_type is not None or cov_kwds is not None:
+                raise OptionError("A model from estimates uses the covariances given; choose cov_type in the fits.")
+            chosen = Options.read(data.layout, data.samples.labels[1:], METHODS, method, options)
+            fixed = np.flatnonzero(np.isnan([fit.params for fit in data.fits[1:]]).all(axis=0)).tolist()
+            return combine.from_estimates(data, chosen, treatment.find(data.layout, self._treatment, fixed))
+        (design, kind), remarks = data.for_covariance(cov_type, cov_kwds), []
+        columns = treatment.find(design.layout, self._treatment, treatment.fixed_outside(design))
+        if self._prognostic is not None:
+            withheld = treatment.withheld(design, columns, self._treatment is not None)
+            design = prognostic.with_score(design, self._prognostic, withheld, options.get("seed") or 0)
+            remarks.append(notes.on_score(design))
+        chosen = Options.read(design.layout, design.samples.labels[1:], METHODS, method, options)
+        return combine.from_design(design, kind, cov_type is not None, chosen, columns, data.sources[0].data, remarks)
 
     @staticmethod
     def plan(
-        interventional: int,
+        interventional: int | None,
         observational: int,
         *,
         effect: float,
         sd: float = 1.0,
+        risk: float | None = None,
+        power: float | None = None,
         bias: Any = None,
         treatments: int = 1,
         treated: float = 0.5,
@@ -207,13 +248,16 @@ class MatrixWeighted:
         reps: int = 2000,
         seed: int = 0,
     ) -> pd.DataFrame:
-        """Simulate a planned trial: error, coverage and power against the size of the bias.
+        """Simulate a planned trial: its error, coverage, one-sided error and power, against the external data's bias.
 
         Parameters
         ----------
-        interventional, observational : the planned numbers of rows
+        interventional, observational : the planned numbers of rows. The first is None if ``power`` is to decide it.
         effect, sd : the effect to detect, and the standard deviation of the outcome that the model leaves unexplained
-        bias : the biases to try, in the outcome's units; by default 0 to 6 of the trial's standard errors
+        risk : the controls' risk of a binary outcome. ``effect`` and ``bias`` are then differences of risks, the fit is
+            logistic, and errors, widths and ``max_bias`` are in log odds.
+        power : the power that the fit's interval must have under every ``bias``
+        bias : the biases to try, in the outcome's units; by default -6 to 6 of the trial's standard errors
         treatments, treated : the number of independent binary treatments, all equally biased, and the share given each
         controls_only : whether nobody in the observational sample is treated; the bias is then in its mean outcome
         method, max_bias, alpha : as for ``fit`` and ``conf_int``
@@ -222,29 +266,86 @@ class MatrixWeighted:
         Returns
         -------
         DataFrame
-            By bias: one effect's rmse, coverage, width and power, and the same for the experiment alone.
+            By bias: the experiment's ``rows``, and one effect's rmse, coverage, width, one_sided_error and power. The
+            last two count the intervals that show an effect in the direction of ``effect``, without one and with it.
+            Columns that start with "experiment_", "leaning_" and "borrowed_" have the same for those intervals.
 
         Examples
         --------
         >>> import causalstats as cs
-        >>> table = cs.MatrixWeighted.plan(100, 1000, effect=0.4, bias=[0, 2])
-        >>> table[["power", "experiment_power"]].round(1).to_numpy().tolist()
-        [[0.6, 0.5], [0.5, 0.5]]
+        >>> table = cs.MatrixWeighted.plan(100, 1000, effect=0.4, bias=[0, -0.8])
+        >>> table[["power", "leaning_power"]].round(1).to_numpy().tolist()
+        [[0.5, 0.6], [0.5, 0.3]]
+        >>> int(cs.MatrixWeighted.plan(None, 1000, effect=0.5, power=0.8, bias=0)["rows"].round(-1).item())
+        130
         """
-        rows = (interventional, observational)
-        return planning.plan(
-            rows, effect, sd, bias, treatments, treated, controls_only, method, max_bias, alpha, reps, seed
+        if (interventional is None) == (power is None):
+            raise OptionError("Give the experiment's rows, or else None and the power= that is to decide them.")
+        plan = Plan(
+            observational, effect, sd, risk, treatments, treated, controls_only, method, max_bias, alpha, reps, seed
         )
+        rows = plan.rows_for(power, bias) if power is not None else interventional
+        return plan.table(rows, bias).assign(rows=rows)
 
-    def _read(self, inputs: Inputs) -> None:
-        if inputs.likelihood.by_class:
+    def _read(self, inputs: Inputs, treatment: Any, learner: Any) -> None:
+        if inputs.likelihood.by_class or inputs.design.layout.outputs > 1:  # Bad data are refused here too.
             raise OptionError(f"family={inputs.likelihood.name!r} has several linear predictors, and fusion takes one.")
-        _ = inputs.design  # Bad data are refused when the model is built.
-        self._data = inputs
+        if learner is not None:
+            prognostic.refuse_unfit(learner)
+        _refuse_too_many(len(inputs.sources) - 1, len(inputs.design.layout.names))
+        self._data, self._prognostic = inputs, learner
+        self._treatment = inputs.design.layout.positions(treatment, "treatment") or None
 
 
-def _sources(tables: tuple[Any, Any], endogs: tuple[Any, Any], *extras: Any) -> list[Source]:
-    sized = all(hasattr(table, "__len__") and not hasattr(table, "dask") for table in tables)
-    lengths = [len(table) for table in tables] if sized else []
-    parts = zip(LABELS, tables, endogs, *(per_source(given, LABELS, lengths) for given in extras), strict=True)
-    return [Source(label, table, endog, None, *own) for label, table, endog, *own in parts]
+def _labelled(interventional: Any, observational: Any, is_source: Any) -> dict[Any, Any]:
+    """Every sample by its label, the experiment's first."""
+    if isinstance(observational, Mapping) and all(map(is_source, observational.values())):
+        others = {label if isinstance(label, str | int) else str(label): own for label, own in observational.items()}
+    elif isinstance(observational, list | tuple) and all(map(is_source, observational)):
+        others = {f"observational {number}": own for number, own in enumerate(observational, 1)}
+    else:
+        others = {"observational": observational}
+    if not others:
+        raise DataError("observational is empty; give at least one sample.")
+    if taken := others.keys() & {"interventional", "experiment", "combined"}:
+        raise DataError(f"A source cannot be called {listed(taken)}, which labels another fit; rename it.")
+    return {"interventional": interventional, **others}
+
+
+def _is_frame(given: Any) -> bool:
+    columns = isinstance(given, Mapping) and all(np.ndim(column) for column in given.values())
+    return columns or hasattr(given, "columns") or (isinstance(given, list | np.ndarray) and frames.is_table(given))
+
+
+def _is_pair(given: Any) -> bool:
+    return isinstance(given, tuple | list) and len(given) == 2 and np.ndim(given[0]) > 0
+
+
+def _is_fit(given: Any) -> bool:
+    pair = isinstance(given, tuple) and len(given) == 2
+    return pair or not isinstance(
+        given, list | tuple | Mapping | pd.Series | pd.DataFrame | np.ndarray | np.number | int | float
+    )
+
+
+def _sources(given: dict[Any, Any], *extras: Any) -> list[Source]:
+    """``given`` has each sample's outcome, or None, and its table."""
+    labels, tables = list(given), [table for _, table in given.values()]
+    sized = all(hasattr(table, "__len__") and frames.library(table) != "dask" for table in tables)
+    lengths, names = [len(table) for table in tables] if sized else [], list(map(str, labels))
+    columns = [per_source(own, names, lengths) for own in extras]
+    return [
+        Source(label, table, endog, None, *own)
+        for (label, (endog, table)), *own in zip(given.items(), *columns, strict=True)
+    ]
+
+
+def _refuse_too_many(sources: int, columns: int) -> None:
+    limits.enforce(sources, _MOST_SOURCES, "The number of observational sources", "Merge those of one kind.")
+    if sources > 1:
+        limits.enforce(
+            sources * columns,
+            _MOST_DIFFERENCES,
+            "The number of sources times that of the columns",
+            "Merge sources or use fewer columns.",
+        )

@@ -1,6 +1,6 @@
 """The options of a fit, checked once and put in terms of the layout's columns."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
@@ -11,34 +11,28 @@ import pandas as pd
 from causalstats.data import Layout
 from causalstats.exceptions import OptionError, choose, listed, non_negative, reject_unknown, whole_number
 
-_TUNING = ("penalty", "folds")
-_CONSTRAINTS = ("unconfounded", "bias_bounds")
-METHODS: dict[str, tuple[str, ...]] = {
-    "adaptive": ("unconfounded",),
-    "ridge": ("epsilon", *_TUNING, *_CONSTRAINTS),
-    "lasso": ("epsilon", *_TUNING, *_CONSTRAINTS),
-    "plugin": ("epsilon", *_CONSTRAINTS),
-    "rosenman": (),
-    "pooled": (),
-    "interventional": (),
-    "observational": (),
-    "interventional_ridge": _TUNING,
-    "oracle": ("delta",),
-    "custom": ("weight_matrix",),
-}
-"""Each method, with the options that are its own."""
 _SHARED = ("borrow", "ignore", "interval", "max_bias", "seed")
 _SIGNS = {"positive": (0.0, np.inf), "negative": (-np.inf, 0.0)}
-INTERVALS = ("valid", "bounded", "average", "wald")
+INTERVALS = ("valid", "borrowed", "leaning", "bounded", "average", "wald")
 
 
 @dataclass(frozen=True, eq=False)
 class Options:
-    """See ``MatrixWeighted.fit``. ``bounds`` has the lower and upper bound on the bias of some columns."""
+    """See ``MatrixWeighted.fit``.
+
+    Attributes
+    ----------
+    folds : their number, or None if no penalty is to be chosen
+    bounds : the lower and the upper bound on the bias of some columns
+    delta : (sources, columns)
+    reported : whether this is the fit itself, and not a replicate or a simulated trial
+    """
 
     method: str = "adaptive"
+    interval: str = "valid"
+    max_bias: np.ndarray | None = None
     penalty: float | None = None
-    folds: int = 10
+    folds: int | None = None
     seed: int = 0
     epsilon: float = 0.0
     bounds: dict[int, tuple[float, float]] = field(default_factory=dict)
@@ -46,48 +40,55 @@ class Options:
     weight_matrix: np.ndarray | None = None
     borrow: tuple[int, ...] | None = None
     ignore: tuple[int, ...] = ()
+    trim: bool = False
+    reported: bool = False
 
     @classmethod
-    def read(cls, layout: Layout, method: str, given: Mapping[str, Any]) -> "Options":
-        choose("method", method, METHODS)
-        reject_unknown(given, [*dict.fromkeys(name for own in METHODS.values() for name in own), *_SHARED])
-        given = {name: value for name, value in given.items() if value is not None}
-        for name in (name for name in given if name not in METHODS[method] + _SHARED):
-            users = [other for other, own in METHODS.items() if name in own]
-            raise OptionError(f"{name}= has no meaning for method={method!r}; it belongs to {listed(users)}.")
-        if method in ("oracle", "custom") and METHODS[method][0] not in given:
-            raise OptionError(f"method={method!r} needs {METHODS[method][0]}=.")
+    def read(
+        cls, layout: Layout, sources: Sequence[Any], methods: Mapping[str, Any], name: str, given: Mapping[str, Any]
+    ) -> "Options":
+        """The options ``given`` for the method of this ``name``, with external ``sources`` of these labels."""
+        method = methods[choose("method", name, methods)]
+        reject_unknown(given, [*dict.fromkeys(option for own in methods.values() for option in own.options), *_SHARED])
+        given = {option: value for option, value in given.items() if value is not None}
+        for option in (option for option in given if option not in method.options + _SHARED):
+            users = [other for other, own in methods.items() if option in own.options]
+            raise OptionError(f"{option}= has no meaning for method={name!r}; it belongs to {listed(users)}.")
+        if method.required and method.required not in given:
+            raise OptionError(f"method={name!r} needs {method.required}=.")
         bounds = _bounds(layout, given.get("bias_bounds", {}))
         bounds.update(dict.fromkeys(layout.positions(given.get("unconfounded"), "unconfounded"), (0.0, 0.0)))
+        folds = whole_number("folds", given.get("folds", 10), 2, 1000)
         return cls(
-            method,
-            non_negative("penalty", given["penalty"]) if "penalty" in given else None,
-            whole_number("folds", given.get("folds", 10), 2, 1000),
-            whole_number("seed", given.get("seed", 0), 0),
-            non_negative("epsilon", given.get("epsilon", 0.0)),
-            bounds,
-            by_column(layout, given["delta"], "delta", 0.0) if "delta" in given else None,
-            _square(layout, given["weight_matrix"]) if "weight_matrix" in given else None,
-            tuple(layout.positions(given["borrow"], "borrow")) if "borrow" in given else None,
-            tuple(layout.positions(given.get("ignore"), "ignore")),
+            name,
+            *read_interval(layout, method.posterior, given.get("interval"), given.get("max_bias")),
+            penalty=non_negative("penalty", given["penalty"]) if "penalty" in given else None,
+            folds=folds if "folds" in method.options and "penalty" not in given else None,
+            seed=whole_number("seed", given.get("seed", 0), 0),
+            epsilon=non_negative("epsilon", given.get("epsilon", 0.0)),
+            bounds=bounds,
+            delta=_by_source(layout, sources, given["delta"]) if "delta" in given else None,
+            weight_matrix=_square(layout, given["weight_matrix"]) if "weight_matrix" in given else None,
+            borrow=tuple(layout.positions(given["borrow"], "borrow")) if "borrow" in given else None,
+            ignore=tuple(layout.positions(given.get("ignore"), "ignore")),
+            trim=choose("trim", given.get("trim", "trim" in method.options), (True, False)),
+            reported=True,
         )
-
-    @property
-    def tuned(self) -> bool:
-        return "penalty" in METHODS[self.method] and self.penalty is None
 
     def bounds_of(self, columns: np.ndarray) -> np.ndarray:
         """(2, columns): the lower and the upper bounds."""
         return np.array([self.bounds.get(at, (-np.inf, np.inf)) for at in columns.tolist()]).reshape(-1, 2).T
 
 
-def read_interval(layout: Layout, method: str, interval: str | None, max_bias: Any) -> tuple[str, np.ndarray | None]:
+def read_interval(
+    layout: Layout, posterior: bool, interval: str | None, max_bias: Any
+) -> tuple[str, np.ndarray | None]:
     """The kind of interval, and the bound on each coefficient's bias that it assumes."""
     if interval is None:
         interval = "valid" if max_bias is None else "bounded"
     if (choose("interval", interval, INTERVALS) == "bounded") != (max_bias is not None):
         raise OptionError("interval='bounded' and max_bias= go together: the interval assumes that bound on the bias.")
-    if interval == "average" and method != "adaptive":
+    if interval == "average" and not posterior:
         raise OptionError("interval='average' needs method='adaptive', whose estimate of its own error it uses.")
     if max_bias is None:
         return interval, None
@@ -95,6 +96,12 @@ def read_interval(layout: Layout, method: str, interval: str | None, max_bias: A
     if (bounds < 0).any():
         raise OptionError("max_bias bounds the size of a bias, so it must be 0 or more.")
     return interval, bounds
+
+
+def _by_source(layout: Layout, sources: Sequence[Any], given: Any) -> np.ndarray:
+    """One bias for all sources, or a mapping or frame with an item for each."""
+    apart = isinstance(given, Mapping | pd.DataFrame) and set(given) == set(sources)
+    return np.array([by_column(layout, given[label] if apart else given, "delta", 0.0) for label in sources])
 
 
 def by_column(layout: Layout, given: Any, option: str, default: float) -> np.ndarray:

@@ -1,55 +1,52 @@
 """The results of a combined fit."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from causalstats.exceptions import DataError, IdentificationError, OptionError, listed, probability
-from causalstats.fusion import plots
+from causalstats.fusion import comparability, effects, notes, plots, tables, treatment
 from causalstats.fusion.algebra import ratio
+from causalstats.fusion.anchored import GIVEN
 from causalstats.fusion.bootstrap import FusionBootstrap
-from causalstats.fusion.evidence import Contrast, sandwich_pvalue
-from causalstats.fusion.intervals import Bounded, Leaning, nearest_beyond
-from causalstats.fusion.options import read_interval
+from causalstats.fusion.effect_results import AverageEffect
+from causalstats.fusion.inference import CombinedInference
+from causalstats.fusion.replicates import FusionRefit
 from causalstats.fusion.sensitivity import Sensitivity
-from causalstats.inference.hypothesis import TestResult, critical_value
-from causalstats.inference.intervals import holding
-from causalstats.inference.resampling import Refit
-from causalstats.results import BootstrapResults, Results, Table
+from causalstats.fusion.weights import METHODS
+from causalstats.inference.hypothesis import TestResult
+from causalstats.results import BootstrapResults, Summary, Table
 from causalstats.results import plots as shared_plots
-from causalstats.results.contrasts import contrast_covariance, wald_results
 from causalstats.results.labels import label_matrix, label_vector
-from causalstats.results.summary import interval_headers
-
-GIVEN = "given"
-"""The covariance type of a model from estimates."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class FusionResults(Results):
-    """An experiment and an observational sample, combined.
+class FusionResults(CombinedInference):
+    """An experiment and one or more observational sources, combined.
 
-    ``conf_int``, ``pvalues``, ``t_test`` and ``wald_test`` hold their level whatever the confounding, unless another
-    ``interval`` was asked for. They are not built from ``bse``. For the adaptive weight, ``bse`` and ``cov_params()``
-    are posterior moments, which include the bias; for the others, sampling moments with the weight held fixed.
+    ``params`` is the combined estimate. ``conf_int``, ``pvalues``, ``t_test`` and ``wald_test`` are the experiment's
+    own, and hold whatever the confounding, unless another ``interval`` was asked for. For the adaptive weight, ``bse``
+    and ``cov_params()`` are posterior moments, which include the bias; for the others, sampling moments with the weight
+    held fixed.
+
+    With several sources, ``observational``, ``penalty`` and ``cv_path`` are dictionaries by source, and ``delta`` has a
+    column for each.
 
     Attributes
     ----------
-    interventional, observational : Results
-        Each source alone. A coefficient that the observational sample does not estimate is NaN there.
+    interventional : Results
+        The experiment alone.
     conflict_test : TestResult
-        Wald's test that both sources estimate the same thing: ``statistic``, ``df`` and ``pvalue``.
+        Wald's test that all sources estimate the same thing: ``statistic``, ``df`` and ``pvalue``.
     method, interval : str
-    penalty : float or None
-        The ridge or lasso penalty.
-    cv_path : DataFrame or None
-        The loss and its standard error for each penalty tried.
     bias_kinds : Series or None
         For the adaptive weight, the posterior probability of "none", "dense", "factor" and "sparse" bias.
+    between_study_sd : Series or None
+        For the adaptive weight with several sources, the standard deviation of each true coefficient between them.
 
     Examples
     --------
@@ -62,70 +59,133 @@ class FusionResults(Results):
     (30, 30)
     """
 
-    method: str
-    interval: str
-    max_bias: np.ndarray | None
-    interventional: Results
-    observational: Results
     conflict_test: TestResult
-    penalty: float | None
-    cv_path: pd.DataFrame | None
     bias_kinds: pd.Series | None
-    # Unlabelled, in the caller's units: W, the bias, and the estimate that assumes no bias.
-    weights: np.ndarray
+    between_study_sd: pd.Series | None
+    treatment_columns: tuple[int, ...]
+    score_gain: float = 1.0
+    # One item for each external source, unlabelled and in the caller's units.
+    source_tests: tuple[TestResult, ...]
+    source_shares: np.ndarray
+    set_aside: np.ndarray
     bias: np.ndarray
-    trusting_coefficients: np.ndarray
-    # In standardised coordinates, which ``basis_matrix`` (columns, k) turns into the caller's. The first
-    # contrast is the one behind the weight, and the second has the user's own covariances.
-    contrast: Contrast
-    plain_contrast: Contrast
-    basis_matrix: np.ndarray
-    average_covariance: np.ndarray | None
+    penalties: tuple[float, ...]
+    paths: tuple[pd.DataFrame, ...]
+    weights: np.ndarray
+    # Found from the rows when first needed, unless the result comes from a file.
+    saved_balance: pd.DataFrame | None = None
+    saved_counts: pd.DataFrame | None = None
 
     _bootstrap_type: ClassVar[type[BootstrapResults]] = FusionBootstrap
+
+    @property
+    def observational(self) -> Any:
+        """Each external source alone, on all its rows. A coefficient that it does not estimate is NaN."""
+        return self._by_source(self.source_fits)
+
+    @property
+    def conflict_tests(self) -> dict[Any, TestResult]:
+        """Each source's own test against the experiment, by its label."""
+        return dict(zip(self.samples.labels[1:], self.source_tests, strict=True))
+
+    @property
+    def penalty(self) -> Any:
+        """The ridge or lasso penalty, or None."""
+        return self._by_source(self.penalties)
+
+    @property
+    def cv_path(self) -> Any:
+        """The loss and its standard error for each penalty tried, or None."""
+        return self._by_source(self.paths)
+
+    @property
+    def prognostic(self) -> Any:
+        """The trained score, with ``predict(data)``, or None. A result from a file does not hold it."""
+        return getattr(self.layout, "score", None)
 
     @property
     def weight_matrix(self) -> Any:
         """W in ``params = W @ interventional.params + (I - W) @ observational.params``, (columns, columns).
 
-        Where the observational sample estimates only ``L a``, it is still the weight on the experiment, ``I - F L``.
+        With several sources, or one that estimates only ``L a``, it is still the weight on the experiment, ``I - F L``.
         """
         return label_matrix(self.layout, self.weights)
 
     @property
     def delta(self) -> Any:
         """The estimated bias of each observational coefficient; NaN for one that is not estimated or is ignored."""
-        return label_vector(self.layout, self.bias)
+        return label_vector(self.layout, self.bias[0]) if len(self.bias) == 1 else self._wide(self.bias)
+
+    @property
+    def shares(self) -> pd.DataFrame:
+        """(coefficients, sources): each source's part of the ``share`` in ``borrowing``."""
+        return self._wide(self.source_shares)
+
+    @property
+    def sources(self) -> pd.DataFrame:
+        """For each external source: its rows, those set aside, its conflict test, and its share in the treatment."""
+        tests = {name: [getattr(test, own) for test in self.source_tests] for name, own in _TEST_COLUMNS.items()}
+        share = self.source_shares[:, self.treatment_columns].mean(axis=1)
+        found = {"rows": self.samples.counts[1:], "set_aside": self.set_aside, **tests, "share": share}
+        return pd.DataFrame(found, index=pd.Index(self.samples.labels[1:], name="source", tupleize_cols=False))
 
     @property
     def borrowing(self) -> pd.DataFrame:
-        """For each coefficient, how much was borrowed.
+        """For each coefficient, what was borrowed, as in the summary.
 
         ``share`` is the part of the experiment's sampling error that the weight removes, ``((I - W) V)_jj / V_jj``.
-        ``extra_rows`` is how many more experimental rows would shrink its standard error to ``bse``.
+        ``extra_rows`` is how many more experimental rows would give the standard error of ``borrowed``, or 0.
         """
-        own = self.interventional.covariance
-        removed = 1 - ratio(np.einsum("ij,ji->i", self.weights, np.nan_to_num(own)), own.diagonal())
-        gain = np.maximum(ratio(own.diagonal(), self.covariance.diagonal()) - 1, 0.0)
-        columns = {
-            "share": np.where(own.diagonal() == 0, 0.0, removed),
-            "extra_rows": gain * (self.interventional.nobs or np.nan),
-        }
-        return pd.DataFrame(columns, index=self.layout.names).round(12) + 0.0
+        error = self.borrowed._errors
+        gain = np.maximum(ratio(self.interventional._tested._errors, error) ** 2 - 1, 0.0)
+        found = {"share": self._shares.round(12), "extra_rows": (gain * (self._rows or np.nan)).round(9)}
+        return pd.DataFrame(found, index=self.layout.names) + 0.0
 
-    def conf_int(self, alpha: float = 0.05, interval: str | None = None, max_bias: Any = None) -> Any:
-        """Confidence limits, (coefficients, 2): the fit's own kind, or another, as ``MatrixWeighted.fit`` describes."""
-        if interval is None and max_bias is None:
-            return super().conf_int(alpha)
-        interval, bounds = read_interval(self.layout, self.method, interval, max_bias)
-        return replace(self, interval=interval, max_bias=bounds).conf_int(alpha)
+    @property
+    def balance(self) -> pd.DataFrame:
+        """By source and column: the experiment's mean and the source's, their standardised difference ``smd``, the
+        ratio of the variances, and the share of the source's rows ``outside`` the experiment's range.
+        """
+        table = self._known(self._balance).set_index(["source", "column"])
+        return table if len(self.source_fits) > 1 else table.droplevel("source")
+
+    @property
+    def counts(self) -> pd.DataFrame:
+        """By source and arm of the treatment: the number of rows and their mean outcome."""
+        return self._known(self._counts).set_index(["source", "arm"])
+
+    def average_effect(
+        self, treatment: Any = None, scale: str = "difference", by: Any = None, reference: Any = None
+    ) -> AverageEffect:
+        """The arms' mean outcomes in the experiment's population, and each arm's contrast with the reference arm.
+
+        Every row of the experiment is predicted under every arm, and each arm's mean residual is added to its average.
+        The experiment's own estimate is then consistent in every family, even if the model is wrong.
+
+        Parameters
+        ----------
+        treatment : the name of the randomised column; by default the model's treatment
+        scale : "difference", "ratio" or "odds_ratio"
+        by : a column of the experiment, several, or a vector, whose values are subgroups
+        reference : the arm to compare with; by default the first level
+
+        Examples
+        --------
+        >>> import causalstats as cs
+        >>> trial, registry = cs.simulate.external_controls(seed=0)
+        >>> results = cs.MatrixWeighted.from_formula("event ~ treat + age", trial, registry, family="binomial").fit()
+        >>> effect = results.average_effect("treat", scale="ratio")
+        >>> effect.params.index.tolist(), effect.means.index.tolist()
+        (['treat[1 vs 0]'], [0, 1])
+        """
+        return effects.average_effect(self, self._data(), treatment, scale, by, reference)
 
     def sensitivity(self, term: Any = None, max_bias: Any = None, alpha: float = 0.05) -> Sensitivity:
         """The best estimate and interval for one coefficient, as the bound on its observational bias grows.
 
         Parameters
         ----------
-        term : a name or position; by default the first coefficient other than the intercept
+        term : a name or position; by default the treatment's first coefficient
         max_bias : the bounds to show, in the coefficient's units; by default a range that covers the plausible ones
         alpha : one less the intervals' level
 
@@ -141,36 +201,56 @@ class FusionResults(Results):
         >>> round(results.sensitivity().breakdown, 2)
         0.31
         """
-        names, alpha = shared_plots.shown(self.layout, term), probability("alpha", alpha)
-        if term is not None and len(names) > 1:
-            raise OptionError(f"{term!r} has several coefficients; choose one of {listed(names)}.")
-        row = self._identity[[self.layout.names.index(names[0])]]
-        if not (row @ self.basis_matrix).any():
-            raise IdentificationError(f"{names[0]!r} was omitted because of collinearity, so it has no estimate.")
-        return Sensitivity.of(
-            names[0], lambda bounds: self._bounded(row, bounds), self._gap(row, alpha), max_bias, alpha
-        )
+        at, alpha = self.layout.positions(term, "term") or self.treatment_columns[:1], probability("alpha", alpha)
+        name, row = self.layout.names[at[0]], self._identity[[at[0]]]
+        if len(at) > 1:
+            raise OptionError(
+                f"{term!r} has several coefficients; choose one of {listed(self.layout.names[own] for own in at)}."
+            )
+        if np.isnan(self.interventional._tested._errors[at[0]]):
+            raise IdentificationError(f"{name!r} has no standard error in the experiment; the summary says why.")
+        return Sensitivity.of(name, lambda bounds: self._bounded(row, bounds), self._gap(row, alpha), max_bias, alpha)
 
-    def predict(self, exog: Any = None, context: Mapping[str, Any] | None = None) -> Any:
-        """The mean response under intervention for new rows, or for the rows of both sources, the experiment's first.
+    def predict(self, exog: Any = None, context: Mapping[str, Any] | None = None, **offsets: Any) -> Any:
+        """The mean response under intervention for new rows, or for the rows of all sources, the experiment's first.
 
-        Frames are read by column name, in the training encoding. A row with a missing value gives NaN.
+        See ``Results.predict``. A result from a file takes its prognostic score as ``context={"prognostic": ...}``.
         """
         if self.cov_type == GIVEN:
             raise DataError(
                 "A model from estimates knows no link function or encoding, so it cannot predict. Use the original "
                 "model's predict with these params, or compute exog @ results.params."
             )
-        predicted = super().predict(exog, context)
-        if exog is None and self._data().design.absent:
-            predicted[self.interventional.nobs :] = np.nan
+        predicted = super().predict(exog, context, **offsets)
+        if exog is None and (design := self._data().design).absent:
+            predicted[np.isin(design.rows.sample, list(design.absent))] = np.nan
         return predicted
 
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """The treatment's effect from the experiment alone and with borrowing, the sources, and the other terms."""
+        posterior, at, alone = METHODS[self.method].posterior, self.treatment_columns, self.interventional._tested
+        borrowed = self.borrowed if (self.weights != self._identity).any() else None
+        shown = tables.headline(alone, borrowed, at, self._rows, self._shares, notes.condition(posterior), alpha)
+        shown += [] if self.interval in ("valid", "borrowed") else [tables.named_interval(self, alpha)]
+        shown += [tables.sources(self), *tables.other_coefficients(self, alpha)]
+        reading = [notes.reading(posterior, alone is not self.interventional)] * (borrowed is not None)
+        remarks = [self.guarantee, *reading, *self.notes, *self._data_notes()]
+        return Summary([Table.of_facts(self._facts(), f"{self.estimator} Results"), *shown], remarks)
+
     def plot(self, terms: Any = None, alpha: float = 0.05, ax: Any = None) -> Any:
-        """Draw the estimates and intervals of each source and of their combination, and return the matplotlib axes."""
-        fits = {"experiment": self.interventional, "observational": self.observational, "combined": self}
+        """Draw the estimates and intervals of each source and of their combination, and return the matplotlib axes.
+
+        Unless the fit names another kind, the combination has the interval with borrowing.
+        """
+        fits = {"experiment": self.interventional, **dict(zip(self.samples.labels[1:], self.source_fits, strict=True))}
         tidy = {label: fit.tidy(alpha) for label, fit in fits.items()}
-        return shared_plots.estimates(tidy, shared_plots.shown(self.layout, terms), ax)
+        tidy["combined"] = (self.borrowed if self.interval == "valid" else self).tidy(alpha)
+        names, first = shared_plots.shown(self.layout, terms), [self.layout.names[at] for at in self.treatment_columns]
+        return shared_plots.estimates(tidy, sorted(names, key=lambda name: name not in first), ax)
+
+    def plot_balance(self, ax: Any = None) -> Any:
+        """Draw each covariate's standardised difference and its overlap with the experiment, and return the axes."""
+        return plots.balance(self._known(self._balance), ax)
 
     def plot_weight_matrix(self, ax: Any = None) -> Any:
         """Draw W, with each coefficient in units of the experiment's standard error, and return the axes."""
@@ -180,135 +260,92 @@ class FusionResults(Results):
 
     def plot_cv(self, ax: Any = None) -> Any:
         """Draw the loss along the penalty path, and return the axes."""
-        if self.cv_path is None or self.penalty is None:
+        if not self.paths:
             raise OptionError("This fit tuned no penalty; use method='ridge' or 'lasso', without penalty=.")
-        return plots.penalty_path(self.cv_path, self.penalty, ax)
-
-    # Inference.
+        return plots.penalty_paths(self.paths, self.penalties, self.samples.labels[1:], ax)
 
     @property
-    def _tests_by_ratio(self) -> bool:
-        return self._plain() is self
+    def _rows(self) -> float:
+        """What the experiment is worth, in rows of one without a prognostic score."""
+        return self.interventional.nobs * self.score_gain
 
-    def _interval(self, contrasts: np.ndarray, alpha: float) -> np.ndarray:
-        if (plain := self._plain()) is not None:
-            return Results._interval(plain, contrasts, alpha)
-        return holding(self._family(contrasts).limits(alpha)[0], contrasts @ self.coefficients)
+    @property
+    def _shares(self) -> np.ndarray:
+        own = self.interventional.covariance
+        removed = 1 - ratio(np.einsum("ij,ji->i", self.weights, np.nan_to_num(own)), own.diagonal())
+        return np.where(own.diagonal() == 0, 0.0, removed)
 
-    def _pvalue(self, contrasts: np.ndarray, values: np.ndarray) -> np.ndarray:
-        if (plain := self._plain()) is not None:
-            return Results._pvalue(plain, contrasts, values)
-        family = self._family(contrasts)
-        pvalue = family.pvalue(values)[0]
-        # At alpha = 1 the interval is a point. Every interval holds what lies between that and the estimate.
-        between = (values - contrasts @ self.coefficients) * (values - family.limits(1.0)[0].mean(axis=1)) <= 0
-        return np.where(between, 1.0, np.minimum(pvalue, 1.0))
+    @cached_property
+    def _balance(self) -> pd.DataFrame | None:
+        if self.refit is None:
+            return self.saved_balance
+        arms = treatment.reading(self.layout, treatment.variables(self.layout, self.treatment_columns))
+        return comparability.balance(self.refit.design, arms)
 
-    def _joint(self, contrasts: np.ndarray, values: np.ndarray, use_f: bool) -> Any:
-        if (plain := self._plain()) is not None:
-            return Results._joint(plain, contrasts, values, use_f)
-        if len(contrasts) == 1:
-            return _with_pvalue(self._pvalue(contrasts, values)[0], 1, self.df, use_f)
-        covariance = contrast_covariance(contrasts, self.interventional.covariance)
-        centre, point = contrasts @ self.interventional.coefficients, contrasts @ self.coefficients
-        offset = nearest_beyond(values, point, centre, np.nan_to_num(covariance))
-        if self.cov_type in ("nonrobust", GIVEN):
-            return wald_results(offset, covariance, self.df, use_f)
-        plain = wald_results(offset, covariance, self.df, use_f=False)
-        size = int(plain.df_denom)
-        pvalue = sandwich_pvalue(float(plain.statistic), size, covariance_df(self.interventional))
-        return _with_pvalue(pvalue, size, self.df, use_f)
+    @cached_property
+    def _counts(self) -> pd.DataFrame | None:
+        if self.refit is None:
+            return self.saved_counts
+        return treatment.arm_counts(self.refit.design, self.treatment_columns, self._data().data)
 
-    def _plain(self) -> Results | None:
-        """The results whose ordinary inference is the one asked for, if there are any."""
-        if self.interval == "wald" or (self.method == "interventional" and self.interval == "valid"):
-            return self
-        if self.interval == "average" and self.average_covariance is not None:
-            return replace(self, covariance=self.average_covariance)
-        return None
+    def _known(self, table: pd.DataFrame | None) -> pd.DataFrame:
+        if table is None:
+            raise DataError("This table needs the rows, and this result holds none. Fit the model on the data.")
+        return table
 
-    def _family(self, contrasts: np.ndarray) -> Leaning | Bounded:
-        if self.max_bias is None:
-            return Leaning.of(self.contrast, contrasts @ self.basis_matrix, *self._own(contrasts))
-        return self._bounded(contrasts, (np.abs(contrasts) * np.where(contrasts == 0, 0.0, self.max_bias)).sum(axis=1))
+    def _by_source(self, items: tuple[Any, ...]) -> Any:
+        return dict(zip(self.samples.labels[1:], items, strict=True)) if len(items) > 1 else next(iter(items), None)
 
-    def _bounded(self, contrasts: np.ndarray, bounds: np.ndarray) -> Bounded:
-        estimate, error, df = self._own(contrasts)
-        return Bounded.of(
-            self.plain_contrast, contrasts @ self.basis_matrix, estimate, error, min(df, self.observational.df), bounds
+    def _wide(self, values: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame(
+            values.T, self.layout.names, pd.Index(self.samples.labels[1:], tupleize_cols=False), copy=True
         )
 
-    def _gap(self, row: np.ndarray, alpha: float) -> tuple[float, float]:
-        """The estimated bias in one contrast, were the observational sample taken at face value, and its margin."""
-        gain = (row @ self.basis_matrix @ self.contrast.face_value[0])[0]
-        margin = critical_value(alpha, self.df) * np.sqrt(gain @ self.plain_contrast.variance[0] @ gain)
-        return float(gain @ self.contrast.difference[0]), float(margin)
-
-    def _own(self, contrasts: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-        experiment = self.interventional
-        return (contrasts @ experiment.coefficients)[None], experiment._contrast_errors(contrasts)[None], experiment.df
-
-    # The summary.
-
     def _facts(self) -> list[tuple[str, Any]]:
-        facts = [fact for fact in super()._facts() if fact[0] != "No. Observations"]
-        facts = [fact for fact in facts if fact[0] != "Family" or self.cov_type != GIVEN]
-        counts = [int(count) or "not given" for count in self.samples.counts]
+        unknown = ("No. Observations", "Covariance Type", "Family" * (self.cov_type == GIVEN))
+        facts = [fact for fact in super()._facts() if fact[0] not in unknown]
         facts += [("Method", self.method), ("Interval", self.interval)]
-        facts += [("Experimental Rows", counts[0]), ("Observational Rows", counts[1])]
-        facts += [
-            ("Conflict Statistic", self.conflict_test.statistic),
-            ("Conflict p-value", f"{self.conflict_test.pvalue:.3g}"),
-        ]
-        return facts if self.penalty is None else [*facts, ("Penalty", self.penalty)]
+        facts += [("Covariance Type", self.interventional._tested.cov_type)]
+        facts += [("Experimental Rows", self.interventional.nobs or "not given")]
+        facts += [("Observational Rows", int(self.samples.counts[1:].sum()) or "not given")]
+        return facts + [("Penalty", self.penalty)] * (len(self.penalties) == 1)
 
-    def _tables(self, alpha: float) -> list[Table]:
-        experiment, borrowing = self.interventional, self.borrowing
-        columns = [
-            self.layout.names,
-            experiment.coefficients,
-            *experiment._interval(self._identity, alpha).T,
-            self.observational.coefficients,
-            [f"{round(share, 2) + 0.0:.0%}" if np.isfinite(share) else "nan" for share in borrowing["share"]],
-            [f"{rows:.0f}" for rows in borrowing["extra_rows"]],
-        ]
-        headers = ["", "experiment", *interval_headers(alpha), "observational", "borrowed", "extra rows"]
-        return [Table(list(zip(*columns, strict=True)), headers, "Each source alone, and what was borrowed")]
+    def _report_sections(self, alpha: float) -> dict[str, list[Any]]:
+        sections: dict[str, list[Any]] = {"Estimand": [notes.estimand(self)], **self._data_sections()}
+        if (curve := self._report_curve(alpha)) is not None:
+            summary = curve.summary()
+            sections["Sensitivity to bias"] = [*summary.tables, *summary.notes]
+        return sections
 
-    def _data_notes(self) -> list[str]:
-        if self.max_bias is None:
-            return super()._data_notes()
-        names = self.layout.names
-        bounded = [at for at in np.flatnonzero(np.isfinite(self.max_bias)).tolist() if self.basis_matrix[at].any()]
-        notes = [f"max_bias: {listed((f'{names[at]} {self.max_bias[at]:g}' for at in bounded), 12)}."]
-        least = {at: max(np.subtract(*np.abs(self._gap(self._identity[[at]], 0.05))), 0.0) for at in bounded}
-        if refuted := [f"{names[at]} at least {least[at]:.3g}" for at in bounded if least[at] > self.max_bias[at]]:
-            notes.append(f"The data reject that bound at the 5% level, so distrust the interval: {listed(refuted)}.")
-        return [*notes, *super()._data_notes()]
+    def _data_sections(self) -> dict[str, list[Any]]:
+        sections: dict[str, list[Any]] = {}
+        if self._counts is not None:
+            sections["Rows by source and arm"] = [tables.flat(self._counts)]
+        if self._balance is not None and len(self._balance):
+            sections["Balance and overlap"] = [tables.flat(self._balance), notes.BALANCE]
+        return sections
 
     def _report_plots(self) -> dict[str, Any]:
-        found: dict[str, Any] = {
-            "Estimates by source": self.plot,
+        curve, balanced = self._report_curve(0.05), self._balance is not None and len(self._balance)
+        found = {
+            "Estimates by source; the combined interval assumes more than the experiment's": self.plot,
+            "Balance and overlap": self.plot_balance if balanced else None,
+            "Sensitivity to bias": curve and curve.plot,
             "The weight on the experiment": self.plot_weight_matrix,
+            "The choice of the penalty": self.plot_cv if self.paths else None,
         }
-        return found if self.cv_path is None else {**found, "The choice of the penalty": self.plot_cv}
+        return {caption: draw for caption, draw in found.items() if draw is not None}
 
-    def _data(self) -> Refit:
+    def _report_curve(self, alpha: float) -> Sensitivity | None:
+        known = np.isfinite(self.interventional._tested._errors[self.treatment_columns[0]])
+        return self.sensitivity(alpha=alpha) if known else None
+
+    def _data(self) -> FusionRefit:
         if self.cov_type == GIVEN:
-            raise DataError("A bootstrap needs the data, and a model from estimates has no rows; use conf_int().")
-        return super()._data()
+            raise DataError("This needs the data, and a model from estimates has no rows.")
+        refit = super()._data()
+        assert isinstance(refit, FusionRefit)
+        return refit
 
 
-def covariance_df(fit: Results) -> float:
-    """The degrees of freedom behind one source's covariance."""
-    return fit.df_resid if fit.cov_type.startswith("HC") else fit.df
-
-
-def _with_pvalue(pvalue: float, size: int, df: float, use_f: bool) -> Any:
-    """The joint test whose statistic has this p-value."""
-    pvalue = max(pvalue, 1e-300)
-    if use_f and np.isfinite(df):
-        statistic = df * (1 / special.betaincinv(df / 2, size / 2, pvalue) - 1)
-    else:
-        statistic = special.chdtri(size, pvalue)
-    return wald_results(np.full(size, np.sqrt(statistic / size)), np.eye(size), df, use_f)
+_TEST_COLUMNS = {"statistic": "statistic", "df": "df", "p_value": "pvalue"}

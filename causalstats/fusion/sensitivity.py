@@ -12,6 +12,9 @@ from causalstats.fusion.intervals import Bounded
 from causalstats.results import Summary, Table, plots
 from causalstats.results.summary import cell, interval_headers
 
+_SIDES = {1: "lies above 0", 0: "holds 0", -1: "lies below 0"}
+_MOST_STRETCHES = 6
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Sensitivity:
@@ -23,14 +26,14 @@ class Sensitivity:
     breakdown : the smallest bound at which the interval holds 0; infinite if it never does
     regained : the next larger bound at which it leaves 0 out again, as the experiment takes over; infinite if none
     least_bias : the smallest size of bias that the data do not reject
+    stretches : each bound from which the interval lies above 0 (1), holds it (0), or lies below it (-1)
     experiment : the experiment's own estimate and limits
     """
 
     term: str
     alpha: float
     table: pd.DataFrame
-    breakdown: float
-    regained: float
+    stretches: tuple[tuple[float, int], ...]
     least_bias: float
     experiment: tuple[float, float, float]
 
@@ -41,9 +44,18 @@ class Sensitivity:
         """``at`` gives the intervals under some bounds, and ``gap`` the estimated bias with its margin of error."""
         alone = at(np.array([np.inf]))
         unit = max(float(alone.error[0, 0]), gap[1])
-        breakdown = regained = _first(lambda bounds: at(bounds).pvalue(np.zeros(1))[0] >= alpha, 0.0, unit)
-        if np.isfinite(breakdown):
-            regained = _first(lambda bounds: at(bounds).pvalue(np.zeros(1))[0] < alpha, breakdown, unit)
+
+        def side(bounds: np.ndarray) -> np.ndarray:
+            found = at(bounds)
+            return (np.sign(found.estimate) * (found.pvalue(np.zeros(1)) < alpha))[0]
+
+        stretches = [(0.0, int(side(np.zeros(1))[0]))]
+        while len(stretches) < _MOST_STRETCHES:
+            start = _first(lambda bounds: side(bounds) != stretches[-1][1], stretches[-1][0], unit)
+            if np.isinf(start):
+                break
+            stretches.append((start, int(side(np.array([start]))[0])))
+        breakdown = next((start for start, own in stretches if not own), np.inf)
         if bounds is None:
             reach = max(abs(gap[0]) + gap[1], 2 * alone.error[0, 0])
             bounds = np.linspace(0, 1.25 * (breakdown if reach < breakdown < 5 * reach else reach), 41)
@@ -58,20 +70,28 @@ class Sensitivity:
         columns = {"estimate": found.estimate[0], "conf_low": low, "conf_high": high, "p_value": pvalue}
         table = pd.DataFrame({**columns, "share": found.share[0]}, index=pd.Index(bounds, name="max_bias"))
         experiment = (float(alone.estimate[0, 0]), *map(float, alone.limits(alpha)[0, 0]))
-        return cls(term, alpha, table, breakdown, regained, max(abs(gap[0]) - gap[1], 0.0), experiment)  # type: ignore[arg-type]
+        return cls(term, alpha, table, tuple(stretches), max(abs(gap[0]) - gap[1], 0.0), experiment)  # type: ignore[arg-type]
+
+    @property
+    def breakdown(self) -> float:
+        return next((start for start, side in self.stretches if not side), np.inf)
+
+    @property
+    def regained(self) -> float:
+        return next((start for start, side in self.stretches if side and start > self.breakdown), np.inf)
 
     def summary(self) -> Summary:
         """About ten rows of the table, and the conclusion in words."""
         shown = self.table.iloc[:: max(len(self.table) // 10, 1)]
         headers = ["max bias", "estimate", *interval_headers(self.alpha), "p-value", "share"]
-        if np.isinf(self.breakdown):
-            notes = ["The effect is significant under every bound."]
-        elif self.breakdown:
-            notes = [f"Significance is lost once a bias of {cell(self.breakdown)} is allowed."]
-        else:
-            notes = ["The effect is not significant if the observational sample is taken to have no bias."]
-        if np.isfinite(self.regained):
-            notes[0] += f" It is significant from a bound of {cell(self.regained)} on, where the experiment dominates."
+        (estimate, low, high), (first, *later) = self.experiment, self.stretches
+        steps = [f"{_SIDES[first[1]]} {'if there is no bias' if later else 'under every bound'}"]
+        steps += [f"{_SIDES[side]} from a bound of {cell(start)}" for start, side in later]
+        notes = [
+            f"The interval {', and '.join(steps)}.",
+            f"If the bias may be of any size, it is the experiment's own: {cell(estimate)}, "
+            f"from {cell(low)} to {cell(high)}.",
+        ]
         if self.least_bias:
             notes.append(f"The data reject any bound below {cell(self.least_bias)}, so do not rely on those rows.")
         notes.append(
@@ -92,10 +112,10 @@ class Sensitivity:
         if self.least_bias:
             ax.axvspan(0, self.least_bias, color="0.5", alpha=0.2, lw=0, label="bounds that the data reject")
         if 0 < self.breakdown <= table.index.max():
-            ax.axvline(self.breakdown, color="C3", linestyle="--", label="significance lost")
+            ax.axvline(self.breakdown, color="C3", linestyle="--", label="interval reaches 0")
         ax.margins(x=0)
         ax.set(xlabel="Largest bias allowed", ylabel=plots.text(self.term))
-        ax.legend(frameon=False, fontsize="small", loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
+        plots.legend(ax, fontsize="small", loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
         return ax
 
     def __repr__(self) -> str:

@@ -1,78 +1,22 @@
 """The weights. Each gives a gain F, and the estimate is ``a + F d``, so that ``W = I - F L``.
 
-A prior second moment P for the bias gives ``F = G (S + P)^-1``. See ``evidence`` for the symbols.
+A prior second moment P for the bias gives ``F = G (S + P)^-1``. See ``evidence`` for the symbols. A new method is a
+function from the evidence and the options to a ``Weight``, and a line in ``METHODS``.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from causalstats.data import Basis
-from causalstats.exceptions import IdentificationError, OptionError, listed
+from causalstats.exceptions import IdentificationError, listed
 from causalstats.fusion import penalised
 from causalstats.fusion.adaptive import adapt
-from causalstats.fusion.algebra import diagonal, invert, outer, ratio, times
-from causalstats.fusion.evidence import Contrast, Evidence, Pair
+from causalstats.fusion.algebra import block_diagonal, diagonal, invert, outer, ratio, times
+from causalstats.fusion.evidence import Evidence
 from causalstats.fusion.folds import Folds
 from causalstats.fusion.options import Options
-
-
-@dataclass(frozen=True, eq=False)
-class Setting:
-    """What a weight may use. ``folds`` is called only by those that need the experiment's loss.
-
-    ``evidence`` may rest on steadied covariances. ``plain`` has the user's own, from which errors are reported.
-    """
-
-    pair: Pair
-    evidence: Evidence
-    plain: Contrast
-    basis: Basis
-    names: tuple[str, ...]
-    options: Options
-    folds: Callable[[], Folds]
-    reported: bool
-
-    @classmethod
-    def of(
-        cls,
-        pair: Pair,
-        basis: Basis,
-        names: tuple[str, ...],
-        options: Options,
-        folds: Callable[[], Folds],
-        reported: bool,
-    ) -> "Setting":
-        if set(pair.columns.tolist()) <= set(options.ignore):
-            raise OptionError("ignore= leaves no observational coefficient; use method='interventional' for that.")
-        singular = any(own.support < own.coefficients.shape[1] for own in (pair.experiment, pair.observational))
-        evidence = Evidence.of(pair, options.ignore)
-        plain = evidence.contrast
-        if singular or (options.method == "adaptive" and np.isfinite(pair.experiment.support)):
-            evidence = Evidence.of(pair.steadied(), options.ignore)
-        return cls(pair, evidence, plain, basis, names, options, folds, reported)
-
-    @property
-    def contrast(self) -> Contrast:
-        return self.evidence.contrast
-
-    @property
-    def movable(self) -> np.ndarray:
-        """(k, k): projects a change in the coefficients on those that may borrow.
-
-        An intercept that may not borrow still follows the slopes, so that the experiment's mean stays fitted.
-        """
-        kept, intercept = self.basis.kept, self.basis.intercept
-        if self.options.borrow is None:
-            return np.eye(len(kept))[None]
-        allowed = np.isin(kept, self.options.borrow)
-        projection = np.tile(np.diag(allowed.astype(float)), (len(self.evidence.bread), 1, 1))
-        if intercept is not None:
-            row = invert(self.evidence.bread)[:, intercept]
-            projection[:, intercept] = row / row[:, [intercept]] * (allowed[intercept] - allowed.astype(float))
-            projection[:, intercept, intercept] = allowed[intercept]
-        return projection
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,161 +26,244 @@ class Weight:
     Attributes
     ----------
     shift : (k,) the estimate less the experiment's
-    pull : (k, k) I - W
+    gain, pull : (k, q) F, and (k, k) I - W
     covariance : (k, k)
     bias : (q,) in the coordinates of the difference
-    details : what only some methods have: "penalty", "path", "kinds", "intercept" and "df"
+    df : the degrees of freedom of ``covariance``, if the method is a plain regression
+    kinds, between : what the adaptive weight learned; see ``Adapted``
+    tuning : for each source, the penalty and its path, in the caller's units
     """
 
     shift: np.ndarray
+    gain: np.ndarray
     pull: np.ndarray
     covariance: np.ndarray
     bias: np.ndarray
-    details: dict[str, np.ndarray | None] = field(default_factory=dict)
+    df: float | None = None
+    kinds: np.ndarray | None = None
+    between: np.ndarray | None = None
+    tuning: tuple[tuple[np.ndarray, np.ndarray | None], ...] = ()
 
 
-def weigh(setting: Setting) -> Weight:
-    return _WEIGHTS[setting.options.method](setting)
+@dataclass(frozen=True)
+class Method:
+    """A way to find the weight.
+
+    Attributes
+    ----------
+    options, required : the options that are its own, and the one without which it cannot run
+    posterior : whether its covariance includes the expected bias; if not, it is the sampling covariance
+    steady : whether it always sees steadied covariances; the others do where a sandwich is singular
+    """
+
+    find: Callable[[Evidence, Options], Weight]
+    options: tuple[str, ...] = ()
+    required: str | None = None
+    posterior: bool = False
+    steady: bool = False
+
+    def sees(self, evidence: Evidence) -> Evidence:
+        """The evidence as the method weighs it."""
+        singular = any(own.support < own.coefficients.shape[1] for own in (evidence.experiment, *evidence.sources))
+        return evidence.steadied() if self.steady or singular else evidence
+
+    def __call__(self, evidence: Evidence, options: Options) -> Weight:
+        seen = self.sees(evidence)
+        weight = self.find(seen, options)
+        if seen is evidence or weight.df is not None:
+            return weight
+        return replace(weight, covariance=covariance_under(evidence, weight, seen))
 
 
-def _adaptive(setting: Setting) -> Weight:
-    contrast, bounds = setting.contrast, setting.options.bounds_of(setting.evidence.columns)
-    posterior = adapt(setting.evidence, bounds[1] == 0)
-    score = times(posterior.precision, contrast.difference)
-    movable, learned = setting.movable, contrast.cross @ (posterior.precision - posterior.spread) @ contrast.cross.mT
-    covariance = contrast.covariance - learned
-    if setting.options.borrow is not None:  # What may not move keeps the experiment's sampling error.
-        covariance = contrast.covariance - movable @ learned - learned @ movable.mT + movable @ learned @ movable.mT
-    gain = movable @ contrast.cross @ posterior.precision
-    if setting.plain is not contrast:
-        covariance = covariance + setting.plain.covariance_with(gain) - contrast.covariance_with(gain)
-    bias = np.where(bounds[1] == 0, 0.0, contrast.difference - times(contrast.variance, score))
-    details = {"kinds": posterior.kinds, "intercept": posterior.intercept}
-    return Weight(times(gain, contrast.difference), gain @ contrast.link, covariance, bias, details)
+def covariance_under(evidence: Evidence, weight: Weight, assumed: Evidence) -> np.ndarray:
+    """The weight's covariance, with the sampling error that ``evidence`` gives in place of what it ``assumed``."""
+    true, believed = (own.sampling_covariance(weight.gain, weight.pull) for own in (evidence, assumed))
+    return weight.covariance + true - believed
 
 
-def _penalised(setting: Setting) -> Weight:
-    """Ridge, lasso, and the plug-in under constraints, which is either with no penalty."""
-    contrast, evidence, options = setting.contrast, setting.evidence, setting.options
-    if options.method == "plugin" and not options.bounds:
-        return _rank_one(setting, contrast.difference)
-    bounds = np.sort(options.bounds_of(evidence.columns)[:, None] / diagonal(evidence.units), axis=0)
-    at = np.union1d(contrast.slopes, np.flatnonzero(np.isfinite(bounds[:, 0]).any(axis=0)))
-    lasso = options.method == "lasso"
-    unit = setting.basis.scale[-1] if lasso else 1.0
-    penalty = 0.0 if options.method == "plugin" else None if options.penalty is None else options.penalty / unit
-    problem = penalised.Problem(
-        setting.folds(), contrast.estimate, contrast.link[:, at], contrast.difference[:, at], bounds[..., at], lasso
+def _adaptive(evidence: Evidence, options: Options) -> Weight:
+    comparison, unconfounded = evidence.comparison, options.bounds_of(evidence.columns)[1] == 0
+    posterior, movable = adapt(evidence, unconfounded), _movable(evidence, options)
+    learned = comparison.cross @ (posterior.precision - posterior.spread) @ comparison.cross.mT
+    if options.borrow is not None:  # What may not move keeps the experiment's sampling error.
+        learned = movable @ learned + learned @ movable.mT - movable @ learned @ movable.mT
+    gain = movable @ comparison.cross @ posterior.precision
+    bias = comparison.difference - times(comparison.variance, times(posterior.precision, comparison.difference))
+    return Weight(
+        times(gain, comparison.difference),
+        gain,
+        gain @ evidence.link,
+        comparison.covariance - learned,
+        np.where(unconfounded, 0.0, bias),
+        kinds=posterior.kinds,
+        between=posterior.between,
     )
-    solution = penalised.solve(problem, penalty, setting.reported)
-    bias = contrast.difference - times(contrast.link, solution.coefficients - contrast.estimate)
-    bias[:, at] = solution.bias
-    weight = _rank_one(setting, bias)
-    return weight if options.method == "plugin" else replace(weight, details=_tuning(setting, solution, unit))
 
 
-def _oracle(setting: Setting) -> Weight:
-    assert setting.options.delta is not None
-    units = setting.evidence.units
-    return _rank_one(setting, times(np.linalg.inv(units), setting.options.delta[setting.evidence.columns]))
+def _penalised(evidence: Evidence, options: Options, lasso: bool) -> Weight:
+    """Each source's bias is the ridge or lasso regression of its residuals in the experiment."""
+    scale, estimate, folds = evidence.basis.scale[-1], evidence.experiment.coefficients, _folds(evidence, options)
+    unit, biases, tuning = scale if lasso else 1.0, [], []
+    for source in evidence.sources:
+        bounds = np.sort(options.bounds_of(source.columns)[:, None] / diagonal(source.units), axis=0)
+        slopes = (np.arange(len(source.columns)) != source.intercept) | (len(source.columns) == 1)
+        at = np.flatnonzero(slopes | np.isfinite(bounds[:, 0]).any(axis=0))
+        problem = penalised.Problem(
+            folds, estimate, source.link[:, at], source.coefficients[:, at], bounds[..., at], lasso
+        )
+        solution = penalised.solve(
+            problem, None if options.penalty is None else options.penalty / unit, options.reported
+        )
+        biases.append(source.coefficients - times(source.link, solution.coefficients - estimate))
+        biases[-1][:, at] = solution.bias
+        tuning.append(_in_units(solution, unit, scale))
+    return replace(_from_bias(evidence, options, np.concatenate(biases, axis=1)), tuning=tuple(tuning))
 
 
-def _rosenman(setting: Setting) -> Weight:
-    contrast, units = setting.contrast, setting.evidence.units
-    link = units @ contrast.link
-    noise = diagonal(link @ contrast.covariance @ link.mT).sum(axis=1)
-    distance = (times(units, contrast.difference) ** 2).sum(axis=1)
-    return _from_gain(setting, ratio(noise, np.maximum(distance, noise))[:, None, None] * contrast.face_value)
+def _plugin(evidence: Evidence, options: Options) -> Weight:
+    if options.bounds:
+        return replace(_penalised(evidence, replace(options, penalty=0.0), lasso=False), tuning=())
+    return _from_bias(evidence, options, evidence.comparison.difference)
 
 
-def _pooled(setting: Setting) -> Weight:
-    link, evidence = setting.contrast.link, setting.evidence
-    shared = evidence.bread @ link.mT
-    return _from_gain(setting, shared @ invert(link @ shared + evidence.observational_bread))
+def _oracle(evidence: Evidence, options: Options) -> Weight:
+    assert options.delta is not None
+    given = np.concatenate([own[source.columns] for own, source in zip(options.delta, evidence.sources, strict=True)])
+    return _from_bias(evidence, options, times(np.linalg.inv(evidence.units), given), known=True)
 
 
-def _interventional(setting: Setting) -> Weight:
-    return _from_gain(setting, np.zeros_like(setting.contrast.cross))
+def _rosenman(evidence: Evidence, options: Options) -> Weight:
+    link = evidence.units @ evidence.link
+    noise = diagonal(link @ evidence.experiment.covariance @ link.mT).sum(axis=1)
+    distance = (times(evidence.units, evidence.comparison.difference) ** 2).sum(axis=1)
+    share = ratio(noise, np.maximum(distance, noise))
+    return _from_gain(evidence, options, share[:, None, None] * evidence.face_value)
 
 
-def _observational(setting: Setting) -> Weight:
-    if lacking := [setting.names[at] for at in setting.basis.kept if at not in setting.pair.columns]:
+def _pooled(evidence: Evidence, options: Options) -> Weight:
+    """One regression on all rows. The gain gives the same estimate for least squares, and nearly so otherwise."""
+    shared, breads = evidence.experiment.bread @ evidence.link.mT, [source.bread for source in evidence.sources]
+    weight = _from_gain(evidence, options, shared @ invert(evidence.link @ shared + block_diagonal(breads)))
+    if evidence.pooled is None or options.ignore or options.borrow is not None:
+        return weight
+    fit = evidence.pooled()
+    return replace(
+        weight, shift=fit.coefficients - evidence.experiment.coefficients, covariance=fit.covariance, df=fit.df
+    )
+
+
+def _interventional(evidence: Evidence, options: Options) -> Weight:
+    return _from_gain(evidence, options, np.zeros_like(evidence.link.mT))
+
+
+def _observational(evidence: Evidence, options: Options) -> Weight:
+    estimated = {*evidence.columns.tolist(), *options.ignore}
+    if lacking := [evidence.names[at] for at in evidence.basis.kept if at not in estimated]:
         raise IdentificationError(
             f"The observational sample alone cannot estimate {listed(lacking)}. Use a method that combines the "
             "sources; its results.observational has what this sample does estimate."
         )
-    return _from_gain(setting, setting.contrast.face_value)
+    return _from_gain(evidence, options, evidence.face_value)
 
 
-def _interventional_ridge(setting: Setting) -> Weight:
+def _interventional_ridge(evidence: Evidence, options: Options) -> Weight:
     """``(X'X + penalty I)^-1 X'y`` in the caller's units, with the intercept left free."""
-    basis, contrast, folds = setting.basis, setting.contrast, setting.folds()
-    slopes = np.flatnonzero(np.arange(len(basis.kept)) != basis.intercept)
+    basis, estimate, alone = evidence.basis, evidence.experiment.coefficients, _interventional(evidence, options)
+    slopes, scale = np.flatnonzero(np.arange(len(basis.kept)) != basis.intercept), basis.scale[-1]
     if not slopes.size:
-        return _interventional(setting)
-    link = np.tile(basis.matrix[basis.kept[slopes]], (len(contrast.estimate), 1, 1))
-    unit = folds.weights.sum(axis=1) * setting.basis.scale[-1] ** 2
-    gram, penalty, details = folds.grams.sum(axis=1)[:, :-1, :-1], setting.options.penalty, {}
-    if penalty is None:
+        return alone
+    link, folds = np.tile(basis.matrix[basis.kept[slopes]], (len(estimate), 1, 1)), _folds(evidence, options)
+    tuning: tuple[np.ndarray, np.ndarray | None] = np.full(len(estimate), options.penalty), None
+    if options.penalty is None:
         bounds = np.array([-np.inf, np.inf])[:, None, None] + np.zeros(link.shape[:2])
-        problem = penalised.Problem(
-            folds, contrast.estimate, link, -times(link, contrast.estimate), bounds, False, False
-        )
-        details = _tuning(setting, penalised.solve(problem, None, False), unit)
-    chosen = details.setdefault("penalty", np.full(len(gram), penalty))
-    assert chosen is not None
-    prior = (chosen / setting.basis.scale[-1] ** 2)[:, None, None] * (link.mT @ link)
-    pull = setting.movable @ invert(gram + prior) @ prior
-    keep = np.eye(len(basis.kept)) - pull
-    return Weight(
-        -times(pull, contrast.estimate), pull, keep @ setting.plain.covariance @ keep.mT, contrast.difference, details
-    )
+        problem = penalised.Problem(folds, estimate, link, -times(link, estimate), bounds, False, False)
+        tuning = _in_units(penalised.solve(problem, None, False), folds.weights.sum(axis=1) * scale**2, scale)
+    prior = (np.minimum(tuning[0], 1e100) / scale**2)[:, None, None] * (link.mT @ link)
+    pull = _movable(evidence, options) @ invert(folds.grams.sum(axis=1)[:, :-1, :-1] + prior) @ prior
+    covariance = evidence.sampling_covariance(alone.gain, pull)
+    return replace(alone, shift=-times(pull, estimate), pull=pull, covariance=covariance, tuning=(tuning,))
 
 
-def _custom(setting: Setting) -> Weight:
-    kept, given = setting.basis.kept, setting.options.weight_matrix
-    assert given is not None
-    matrix = setting.basis.matrix[kept]
-    pull = np.linalg.solve(matrix, (np.eye(len(kept)) - given[np.ix_(kept, kept)]) @ matrix)
-    return _from_gain(setting, pull @ setting.contrast.face_value)
+def _custom(evidence: Evidence, options: Options) -> Weight:
+    assert options.weight_matrix is not None
+    kept = evidence.basis.kept
+    matrix = evidence.basis.matrix[kept]
+    pull = np.linalg.solve(matrix, (np.eye(len(kept)) - options.weight_matrix[np.ix_(kept, kept)]) @ matrix)
+    return _from_gain(evidence, options, pull @ evidence.face_value)
 
 
-_WEIGHTS: dict[str, Callable[[Setting], Weight]] = {
-    "adaptive": _adaptive,
-    "ridge": _penalised,
-    "lasso": _penalised,
-    "plugin": _penalised,
-    "rosenman": _rosenman,
-    "pooled": _pooled,
-    "interventional": _interventional,
-    "observational": _observational,
-    "interventional_ridge": _interventional_ridge,
-    "oracle": _oracle,
-    "custom": _custom,
+_TUNING, _CONSTRAINTS = ("penalty", "folds"), ("epsilon", "unconfounded", "bias_bounds")
+METHODS = {
+    "adaptive": Method(_adaptive, ("unconfounded", "trim"), posterior=True, steady=True),
+    "ridge": Method(partial(_penalised, lasso=False), _TUNING + _CONSTRAINTS),
+    "lasso": Method(partial(_penalised, lasso=True), _TUNING + _CONSTRAINTS),
+    "plugin": Method(_plugin, _CONSTRAINTS),
+    "rosenman": Method(_rosenman),
+    "pooled": Method(_pooled),
+    "interventional": Method(_interventional),
+    "observational": Method(_observational),
+    "interventional_ridge": Method(_interventional_ridge, _TUNING),
+    "oracle": Method(_oracle, ("delta",), required="delta"),
+    "custom": Method(_custom, ("weight_matrix",), required="weight_matrix"),
 }
 
 
-def _rank_one(setting: Setting, bias: np.ndarray) -> Weight:
-    """The paper's weight, ``P = bias bias' + epsilon I``, by Sherman and Morrison: the bias may dwarf the noise."""
-    contrast, precision = setting.contrast, setting.contrast.precision
-    if setting.options.epsilon:
-        inverse_units = np.linalg.inv(setting.evidence.units)
-        precision = invert(contrast.variance + setting.options.epsilon * inverse_units @ inverse_units.mT)
-    score = times(precision, bias)
-    precision = precision - outer(score) / (1 + (score * bias).sum(axis=1))[:, None, None]
-    return replace(_from_gain(setting, contrast.cross @ precision), bias=bias)
+def _from_bias(evidence: Evidence, options: Options, bias: np.ndarray, known: bool = False) -> Weight:
+    """The paper's weight, ``P = bias bias' + epsilon I``, by Sherman and Morrison: the bias may dwarf the noise.
+
+    Of the estimated biases of several sources, half is taken to be shared and half to be each one's own.
+    """
+    comparison, precision, directions = evidence.comparison, evidence.comparison.precision, [bias]
+    if options.epsilon:
+        inverse_units = np.linalg.inv(evidence.units)
+        precision = invert(comparison.variance + min(options.epsilon, 1e100) * inverse_units @ inverse_units.mT)
+    if len(evidence.sources) > 1 and not known:
+        every = np.arange(bias.shape[1])
+        directions = [bias * np.isin(every, every[span]) / np.sqrt(2) for span in (*evidence.spans, slice(None))]
+    for direction in directions:
+        score = times(precision, direction)
+        precision = precision - outer(score) / (1 + (score * direction).sum(axis=1))[:, None, None]
+    return replace(_from_gain(evidence, options, comparison.cross @ precision), bias=bias)
 
 
-def _from_gain(setting: Setting, gain: np.ndarray) -> Weight:
-    contrast, gain = setting.contrast, setting.movable @ gain
-    shift, pull = times(gain, contrast.difference), gain @ contrast.link
-    return Weight(shift, pull, setting.plain.covariance_with(gain), contrast.difference)
+def _from_gain(evidence: Evidence, options: Options, gain: np.ndarray) -> Weight:
+    difference, gain = evidence.comparison.difference, _movable(evidence, options) @ gain
+    pull = gain @ evidence.link
+    return Weight(times(gain, difference), gain, pull, evidence.sampling_covariance(gain, pull), difference)
 
 
-def _tuning(setting: Setting, solution: penalised.Solution, unit: float | np.ndarray) -> dict[str, np.ndarray | None]:
-    """The penalty and its path in the caller's units."""
-    path = solution.path
-    if path is not None:
-        path = path * setting.basis.scale[-1] ** 2
-        path[..., 0] = solution.path[..., 0] * np.reshape(unit, (-1, 1))  # type: ignore[index]
-    return {"penalty": solution.penalty * unit, "path": path}
+def _movable(evidence: Evidence, options: Options) -> np.ndarray:
+    """(replicates, k, k): projects a change in the coefficients on those that may borrow.
+
+    An intercept that may not borrow still follows the slopes, so that the experiment's mean stays fitted.
+    """
+    kept, intercept, bread = evidence.basis.kept, evidence.basis.intercept, evidence.experiment.bread
+    if options.borrow is None:
+        return np.eye(len(kept))[None]
+    allowed = np.isin(kept, options.borrow)
+    projection = np.tile(np.diag(allowed.astype(float)), (len(bread), 1, 1))
+    if intercept is not None:
+        row = invert(bread)[:, intercept]
+        projection[:, intercept] = row / row[:, [intercept]] * (allowed[intercept] - allowed.astype(float))
+        projection[:, intercept, intercept] = allowed[intercept]
+    return projection
+
+
+def _folds(evidence: Evidence, options: Options) -> Folds:
+    """The experiment's loss: in folds if there is a penalty to choose, and rows to choose it by."""
+    experiment = evidence.experiment
+    if evidence.folds is None:
+        return Folds.whole(experiment.coefficients, invert(experiment.covariance), 1.0)
+    if options.penalty is None:
+        return evidence.folds()
+    return Folds.whole(experiment.coefficients, invert(experiment.bread), experiment.rows)
+
+
+def _in_units(
+    solution: penalised.Solution, unit: float | np.ndarray, scale: float
+) -> tuple[np.ndarray, np.ndarray | None]:
+    if solution.path is None:
+        return solution.penalty * unit, None
+    path = solution.path * scale**2
+    path[..., 0] = solution.path[..., 0] * np.reshape(unit, (-1, 1))
+    return solution.penalty * unit, path

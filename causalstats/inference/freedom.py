@@ -49,7 +49,7 @@ class Freedom:
         if self.influential is not None or self.quartic is not None:
             shares += [self._share(own) if own.any() else 0.0 for own in _unit(contrasts[seen] @ self.directions)]
         with np.errstate(divide="ignore"):
-            df[seen] = np.clip(1 / np.maximum(shares, 0.0), 1.0, self.most)
+            df[seen] = np.clip(1 / np.maximum(shares, 0.0), 1.0, self.most).round(7)  # The same from a file.
         return df
 
     def sees(self, contrasts: np.ndarray) -> np.ndarray:

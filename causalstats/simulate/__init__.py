@@ -1,7 +1,7 @@
 """The papers' data-generating processes, with the truth attached."""
 
 from causalstats.simulate.environments import Environments, eills, five_cases, negdro, random_graph, three_variables
-from causalstats.simulate.fusion import TwoSources, confounded
+from causalstats.simulate.fusion import TwoSources, confounded, external_controls
 from causalstats.simulate.nonlinear import PredictionTask, colored_mnist, curved_effects, mixture, two_dimensional
 
 __all__ = [
@@ -13,6 +13,7 @@ __all__ = [
     "three_variables",
     "TwoSources",
     "confounded",
+    "external_controls",
     "PredictionTask",
     "colored_mnist",
     "curved_effects",

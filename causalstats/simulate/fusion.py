@@ -92,3 +92,38 @@ def confounded(
 
     delta = np.linalg.solve(noise + loadings @ loadings.T, loadings @ gamma)
     return TwoSources(draw(rows[0], True), draw(rows[1], False), pd.Series(effects, names), pd.Series(delta, names))
+
+
+def external_controls(
+    rows: tuple[int, int, int] = (100, 50, 600), effect: float = 0.5, drift: float = 0.0, seed: int = 0
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Draw a two-arm trial, and a registry of untreated patients who are a little older.
+
+    With z the standardised age, the continuous outcome is ``y = effect treat + z / 2 + sin(2 marker) + N(0, 1)``, and
+    ``event`` has the same expression, less 1 and without the noise, as its log odds. ``sex`` has no effect.
+
+    Parameters
+    ----------
+    rows : the numbers of treated patients, of the trial's controls, and in the registry
+    drift : what the registry adds to that expression
+    seed : the source of all randomness
+
+    Examples
+    --------
+    >>> import causalstats as cs
+    >>> trial, registry = cs.simulate.external_controls()
+    >>> trial.columns.tolist(), len(trial), int(registry["treat"].max())
+    (['treat', 'age', 'sex', 'marker', 'y', 'event'], 150, 0)
+    """
+    if np.shape(rows) != (3,):
+        raise OptionError("rows must be three numbers: the treated, the trial's controls, and the registry.")
+    rng, (treated, controls, others) = generator(seed), (whole_number("rows", count, 1) for count in rows)
+
+    def draw(treat: np.ndarray, older: float, shift: float) -> pd.DataFrame:
+        age, marker = rng.normal(older, 1, len(treat)), rng.standard_normal(len(treat))
+        mean = effect * treat + age / 2 + np.sin(2 * marker) + shift
+        columns = {"treat": treat, "age": 60 + 10 * age, "sex": rng.choice(["F", "M"], len(treat)), "marker": marker}
+        y, event = mean + rng.standard_normal(len(treat)), 1 * (rng.logistic(size=len(treat)) < mean - 1)
+        return pd.DataFrame({**columns, "y": y, "event": event})
+
+    return draw(np.repeat([1, 0], [treated, controls]), 0.0, 0.0), draw(np.zeros(others, dtype=int), 0.2, drift)

@@ -9,6 +9,7 @@ from causalstats.exceptions import ConvergenceError
 from causalstats.solvers.locks import LOCK
 
 _REUSED_SIZE = 64  # Past this size, compiling a parametrised program costs more than it saves.
+_FAR, _HUGE = 1e4, 1e100  # cvxpy fails on a bound this far beyond the solution's scale; the last steps still meet it.
 
 
 def solve_penalised(
@@ -18,14 +19,23 @@ def solve_penalised(
 
     An interior-point solution has no exact zeros, so it is solved again on the coordinates that it leaves free.
     """
-    size = len(linear)
-    unit = max(np.abs(linear).max(), np.abs(np.clip(0.0, lower, upper)).max())
+    from cvxpy import SolverError
+
+    size, nearest = len(linear), np.clip(0.0, lower, upper)
+    if not lasso:  # Dividing the whole objective keeps its diagonal near 1 under any penalty.
+        gram, linear, penalty = (gram + penalty * np.eye(size)) / (1 + penalty), linear / (1 + penalty), 0.0
+    unit = max(np.abs(linear).max(), np.abs(nearest).max())
     if unit == 0:
         return np.zeros(size)
-    linear, lower, upper = linear / unit, lower / unit, upper / unit
-    gram, weight = (gram, penalty / unit) if lasso else (gram + penalty * np.eye(size), 0.0)
+    linear, lower, upper = (
+        linear / unit,
+        np.maximum(lower, -_HUGE * unit) / unit,
+        np.minimum(upper, _HUGE * unit) / unit,
+    )
+    # From this penalty on, the solution is the feasible point nearest to 0.
+    weight = min(penalty, 2 * unit * np.abs(linear - gram @ nearest / unit).max()) / unit
     values, vectors = np.linalg.eigh(gram)
-    floored, capped = np.flatnonzero(np.isfinite(lower)), np.flatnonzero(np.isfinite(upper))
+    floored, capped = np.flatnonzero(lower > -_FAR), np.flatnonzero(upper < _FAR)
     data = {
         "root": np.sqrt(np.maximum(values, 0.0))[:, None] * vectors.T,
         "linear": linear,
@@ -38,10 +48,13 @@ def solve_penalised(
         problem = _reusable(*shape) if size <= _REUSED_SIZE else _program(*shape)
         for name, parameter in problem.param_dict.items():
             parameter.value = data[name]
-        problem.solve(solver="CLARABEL", warm_start=False, ignore_dpp=size > _REUSED_SIZE)
-        status, solution = problem.status, problem.var_dict["x"].value
+        try:
+            problem.solve(solver="CLARABEL", warm_start=False, ignore_dpp=size > _REUSED_SIZE)
+            solution = problem.var_dict["x"].value
+        except SolverError:
+            solution = None
     if solution is None:
-        raise ConvergenceError(f"cvxpy ended with the status {status!r}; check the penalty and the bounds on the bias.")
+        raise ConvergenceError("cvxpy found no solution for the bias; drop columns that are nearly collinear.")
     return unit * _polish(gram, linear, weight, lower, upper, np.clip(solution, lower, upper))
 
 

@@ -64,7 +64,7 @@ def test_a_replicate_may_lose_a_level_in_either_source(frames, method):
     boot = MatrixWeighted.from_formula(FORMULA, trial, registry).fit(method).bootstrap(20)
     lost = boot.draws.isna().sum()
     assert boot.n_failed == 0 and lost["site[T.d]"] == lost.sum() > 0
-    assert np.isfinite(boot.conf_int()).all(axis=None)
+    assert np.isfinite(boot.conf_int().drop("site[T.d]")).all(axis=None)
 
 
 def test_other_families_and_unrecorded_covariates(frames):

@@ -11,6 +11,7 @@ from causalstats.fusion.intervals import Leaning
 from causalstats.simulate.fusion import confounded
 
 FORMULA = "y ~ treat + age + dose + site"
+KINDS = ("valid", "borrowed", "leaning", "wald")
 
 
 @pytest.mark.parametrize("guide", [0, 1, 3, 5, 30])
@@ -24,11 +25,12 @@ def test_the_leaning_interval_is_exact_for_any_guide(guide, trust):
 @pytest.mark.parametrize("options", [{}, {"treatments": 5}, {"controls_only": True}, {"method": "lasso"}])
 def test_the_level_holds_under_any_bias(options):
     table = MatrixWeighted.plan(100, 1000, effect=0.4, bias=[0, 0.3, 0.8, 4], reps=2000, seed=1, **options)
-    width = table["width"] / table["experiment_width"]
-    assert table["coverage"].min() > 0.935
+    width = table["leaning_width"] / table["experiment_width"]
+    assert table[["coverage", "leaning_coverage"]].min(axis=None) > 0.935
     assert width.iloc[0] < 0.92 and width.max() < 1.2
     assert table["rmse"].iloc[0] < 0.9 * table["experiment_rmse"].iloc[0]
-    assert table["power"].iloc[0] > table["experiment_power"].iloc[0]
+    assert table["leaning_power"].iloc[0] > table["experiment_power"].iloc[0]
+    assert table["power"].equals(table["experiment_power"])
 
 
 def test_the_plan_has_the_power_of_a_t_test():
@@ -43,7 +45,7 @@ def test_a_bounded_interval_holds_within_its_bound_only():
 
 
 @pytest.mark.parametrize("method", ["adaptive", "pooled"])
-@pytest.mark.parametrize("options", [{}, {"max_bias": {"treat": 0.1, "age": 0}}, {"interval": "wald"}])
+@pytest.mark.parametrize("options", [{"max_bias": {"treat": 0.1, "age": 0}}, *({"interval": own} for own in KINDS)])
 @pytest.mark.parametrize("alpha", [0.01, 0.3])
 def test_intervals_and_tests_agree(frames, method, options, alpha):
     results = MatrixWeighted.from_formula(FORMULA, *frames).fit(method, **options)
@@ -51,15 +53,17 @@ def test_intervals_and_tests_agree(frames, method, options, alpha):
     limits = results.t_test(rows).conf_int(alpha)
     assert_allclose(limits[:6], results.conf_int(alpha))
     assert_allclose(results.t_test(np.eye(6)).pvalue, results.pvalues)
-    assert ((limits[:, 0] <= rows @ results.params + 1e-12) & (rows @ results.params <= limits[:, 1] + 1e-12)).all()
+    centre = results.t_test(rows).effect
+    assert ((limits[:, 0] <= centre + 1e-12) & (centre <= limits[:, 1] + 1e-12)).all()
     for side, step in zip(limits.T, (-1e-6, 1e-6), strict=True):
         outside = results.t_test((rows, side + step)).pvalue
         assert (outside < alpha).all() and (results.t_test((rows, side - step)).pvalue > alpha).all()
         assert results.wald_test((rows[-1], side[-1] + step)).pvalue == pytest.approx(outside[-1])
 
 
-def test_the_joint_test_rejects_no_more_than_the_experiments(frames):
-    results, rng = MatrixWeighted.from_formula(FORMULA, *frames).fit("pooled"), np.random.default_rng(0)
+def test_the_leaning_joint_test_rejects_no_more_than_the_experiments(frames):
+    results = MatrixWeighted.from_formula(FORMULA, *frames).fit("pooled", "nonrobust", interval="leaning")
+    rng = np.random.default_rng(0)
     assert results.wald_test((np.eye(6), results.params)).pvalue == 1
     for values in results.params.to_numpy() + results.bse.to_numpy() * rng.normal(size=(10, 6)):
         own, alone = (fit.wald_test((np.eye(6), values)).pvalue for fit in (results, results.interventional))
@@ -101,7 +105,7 @@ def test_sensitivity_runs_from_precision_weighting_to_the_experiment():
     assert_allclose(limits[2], 0.3 + 0.2 * normal)
     assert_allclose(limits[1], results.conf_int(max_bias=0.1)[0])
     assert results.conf_int(max_bias=curve.breakdown)[0, 0] == pytest.approx(0, abs=1e-3)
-    assert curve.least_bias == 0 and "Significance is lost" in str(curve)
+    assert curve.least_bias == 0 and "lies above 0 if there is no bias, and holds 0 from" in str(curve)
 
 
 def test_sensitivity_says_which_bounds_the_data_reject():
@@ -114,7 +118,7 @@ def test_sensitivity_says_which_bounds_the_data_reject():
 def test_joint_tests_allow_for_a_noisy_cluster_covariance():
     rejected = []
     for seed in range(60):
-        results = draw(seed, 10, (200, 200), 0, "clustered").fit("plugin")
+        results = draw(seed, 10, (200, 200), 0, "clustered").fit("plugin", "cluster", interval="leaning")
         tests = results.wald_test(np.eye(10)), results.conflict_test, results.interventional.wald_test(np.eye(10))
         rejected.append([test.pvalue < 0.05 for test in tests])
     joint, conflict, uncorrected = np.mean(rejected, axis=0)

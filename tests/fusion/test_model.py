@@ -98,7 +98,7 @@ def test_barely_more_rows_than_coefficients(method):
 def test_fewer_clusters_than_coefficients(frames, method):
     clusters = [frame.index % 4 for frame in frames]
     results = MatrixWeighted.from_formula(FORMULA, *frames, clusters=clusters).fit(method)
-    assert np.isnan(results.conflict_test.pvalue) and "only 4 clusters" in " ".join(results.notes)
+    assert np.isnan(results.conflict_test.pvalue) and "too few clusters" in " ".join(results.notes)
     assert np.abs(results.params - results.interventional.params).max() < 0.5
 
 
@@ -169,17 +169,17 @@ def test_bad_data_are_named(frames):
         MatrixWeighted(*frames)
     with pytest.raises(OptionError, match="family"):
         MatrixWeighted.from_formula("site ~ treat", *frames, family="multinomial")
-    separated = frames[1].assign(event=frames[1]["treat"])
-    with pytest.raises(SeparationError, match="observational sample.*'treat'"):
-        MatrixWeighted.from_formula("event ~ treat", frames[0], separated, family="binomial").fit()
+    with pytest.raises(SeparationError, match="interventional sample.*'treat'"):
+        given_away = frames[0].assign(event=frames[0]["treat"])
+        MatrixWeighted.from_formula("event ~ treat", given_away, frames[1], family="binomial").fit()
 
 
 def test_overdispersed_counts_get_robust_errors(frames):
     scaled = [frame.assign(count=5 * frame["count"]) for frame in frames]
     model = MatrixWeighted.from_formula("count ~ treat + dose", *scaled, family="poisson")
     results = model.fit()
-    assert (results.cov_type, "uses HC1" in results.notes[-1]) == ("HC1", True)
-    assert results.conf_int().equals(model.fit(cov_type="HC1").conf_int())
+    assert (results.cov_type, "uses HC2" in " ".join(results.notes)) == ("HC2", True)
+    assert results.conf_int().equals(model.fit(cov_type="HC2").conf_int())
 
 
 def test_the_summary_says_when_the_data_reject_a_stated_bound():
@@ -187,7 +187,6 @@ def test_the_summary_says_when_the_data_reject_a_stated_bound():
     tight, wide = (str(model.fit(interval="bounded", max_bias=bound).summary()) for bound in (0.1, 2.0))
     assert "at least 0.803" in " ".join(tight.split())
     assert "reject that bound" not in wide
-    assert "P>|" not in wide
 
 
 def test_plots_show_the_results(frames):

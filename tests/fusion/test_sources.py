@@ -46,7 +46,7 @@ def test_face_value_of_external_controls_is_their_gap_to_the_treated(frames):
 def test_an_unrecorded_covariate_is_compared_like_with_like(frames, outcome, family):
     trial, registry = frames[0], frames[1].drop(columns="dose")
     results = MatrixWeighted.from_formula(f"{outcome} ~ treat + age + dose", trial, registry, family=family).fit(
-        "plugin"
+        "plugin", "nonrobust"
     )
     fit = smf.ols if family == "gaussian" else smf.logit
     first, second = (fit(f"{outcome} ~ treat + age", frame).fit(disp=0) for frame in (trial, registry))
@@ -118,7 +118,7 @@ def test_nsw_with_the_survey_controls(data_folder):
 
 @pytest.mark.parametrize("method", ["adaptive", "plugin", "rosenman"])
 def test_estimates_give_what_their_rows_give(frames, method):
-    expected = MatrixWeighted.from_formula(FORMULA, *frames).fit(method)
+    expected = MatrixWeighted.from_formula(FORMULA, *frames).fit(method, "nonrobust")
     fits = smf.ols(FORMULA, frames[0]).fit(), smf.ols("y ~ dose + site + age + treat", frames[1]).fit()
     results, names = MatrixWeighted.from_estimates(*fits).fit(method), expected.params.index
     assert_allclose(results.params[names], expected.params, rtol=1e-8)

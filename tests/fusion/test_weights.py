@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 from causalstats.fusion import MatrixWeighted, priors
-from causalstats.fusion.folds import deal, experiment_rows, units_of
+from causalstats.fusion.folds import deal, experiment_rows
 from causalstats.simulate.fusion import confounded
 
 TERMS = "treat + age + dose + site"
@@ -110,8 +110,7 @@ def test_cross_validation_equals_refitting_on_each_fold(frames):
     model = MatrixWeighted.from_formula("y ~ treat + age + dose", *frames, weights="weight", clusters="ward")
     results, trial = model.fit("ridge", folds=4), frames[0]
     design = results.refit.design
-    units = units_of(design, experiment_rows(design))
-    folds = deal(units.max() + 1, 4, 0)[units]
+    folds = deal(design, experiment_rows(design), 4, 0)
     assert (pd.Series(folds).groupby(trial["ward"]).nunique() == 1).all()
     exog, weights = sm.add_constant(trial[["treat", "age", "dose"]]).to_numpy(), trial["weight"].to_numpy()
     residual = trial["y"].to_numpy() - exog @ results.observational.params
@@ -173,7 +172,7 @@ def test_the_kind_of_bias_is_found(kind):
 
 
 def test_declaring_everything_unconfounded_weights_by_precision(frames):
-    results = MatrixWeighted.from_formula(FORMULA, *frames).fit(unconfounded=range(6))
+    results = MatrixWeighted.from_formula(FORMULA, *frames).fit(cov_type="nonrobust", unconfounded=range(6))
     (first, own), (second, other) = (reference(frame, names=results.params.index) for frame in frames)
     covariance = np.linalg.inv(np.linalg.inv(own) + np.linalg.inv(other))
     assert_allclose(results.params, covariance @ (np.linalg.solve(own, first) + np.linalg.solve(other, second)))

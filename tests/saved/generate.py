@@ -11,6 +11,8 @@ import numpy as np
 import pandas as pd
 
 import causalstats as cs
+from causalstats.fusion.anchored import recast
+from causalstats.results import Results
 from causalstats.storage import FORMAT
 from tests.data.cases import COCO, COVARIATES, ERM, FUSION, NETWORK, Estimator, study, with_value
 
@@ -34,7 +36,11 @@ def fits():
         "fusion_estimates": cs.MatrixWeighted.from_estimates((0.3, 0.04), (0.5, 0.0025)).fit(),
         "network": NETWORK.fit(dated, "event ~ scale(x) + g", family="binomial"),
     }
-    results["regression"] = results["fusion_binomial"].interventional
+    results["fusion_source"] = results["fusion_binomial"].interventional
+    results["regression"] = recast(results["fusion_source"], Results)
+    results["fusion_effect"] = results["fusion_binomial"].average_effect("g", "ratio", by="flag")
+    results["fusion_contrasts"] = results["fusion_effect"].interventional
+    results["fusion_effect_bootstrap"] = results["fusion"].average_effect("flag").bootstrap(reps=40)
     return results | {f"{name}_bootstrap": results[name].bootstrap(reps=40) for name in ("coco", "fusion")}
 
 

@@ -1,0 +1,268 @@
+"""Average effects: the arms' means over the experiment's rows, and their contrasts.
+
+A cell is an arm within a subgroup. Its mean is the subgroup's mean prediction under that arm, plus the mean residual of
+the rows that had it. The second term is 0 for a canonical link and a model that has a term for each cell.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from causalstats.data import Design, Rows
+from causalstats.exceptions import OptionError, choose
+from causalstats.fusion.algebra import ratio
+from causalstats.fusion.arms import Arms
+from causalstats.fusion.effect_results import AverageEffect, Contrasts
+from causalstats.fusion.folds import EXPERIMENT, experiment_rows
+from causalstats.fusion.replicates import FusionRefit
+from causalstats.inference.blocks import Block
+from causalstats.inference.covariance import CLUSTERED, summed_squares
+from causalstats.inference.freedom import Freedom
+from causalstats.inference.points import Contributions, Point
+from causalstats.inference.resampling import Refit, Statistics
+from causalstats.likelihoods import Likelihood
+
+Map = Callable[[np.ndarray], np.ndarray]
+SCALES: dict[str, tuple[Map, Map]] = {
+    "difference": (lambda mean: mean, np.ones_like),
+    "ratio": (np.log, lambda mean: 1 / mean),
+    "odds_ratio": (special.logit, lambda mean: 1 / (mean * (1 - mean))),
+}
+"""The function of a mean of which an effect is a difference, and its derivative. Ratios are then exponentiated."""
+
+
+@dataclass(frozen=True, eq=False)
+class EffectRefit(Refit):
+    """The fit's own replicates, each with its average effects beside its coefficients.
+
+    Attributes
+    ----------
+    corrected : whether the cells' mean residuals are added. They are not where half events were, to keep a mean off 0.
+    """
+
+    fit: FusionRefit
+    arms: Arms
+    likelihood: Likelihood
+    scale: str
+    corrected: bool
+
+    @property
+    def shortcuts(self) -> tuple[str, ...]:
+        held = "The family's other parameters keep their estimates in the predictions."
+        return (*self.fit.shortcuts, *[held] * bool(self.likelihood.nuisance_names))
+
+    @property
+    def experiment(self) -> Rows:
+        return self.fit.experiment
+
+    def population(self) -> Rows:
+        return self.fit.population()
+
+    def fitted(self) -> np.ndarray:
+        return self.fit.fitted()
+
+    def one(self, design: Design) -> Statistics:
+        found, rows = self.fit.one(design), experiment_rows(design)
+        effects = self._effects(
+            {name: own[None] for name, own in found.items()}, rows, rows.weights_at()[None], rows.endog
+        )
+        return found | {name: own[0] for name, own in effects.items()}
+
+    def batch(self, block: Block) -> Statistics | None:
+        if (found := self.fit.batch(block)) is None:
+            return None
+        span, basis = block.population.spans[EXPERIMENT], self.design.basis
+        rows = block.population.rows.take(span)
+        weights = rows.weights_at() * (np.ones((len(block), 1)) if block.counts is None else block.counts[:, span])
+        endog = rows.endog if block.outcomes is None else block.outcomes[:, span] * basis.scale[-1] + basis.centre[-1]
+        return found | self._effects(found, rows, weights, endog)
+
+    def means(
+        self, own: np.ndarray, combined: np.ndarray, at: Any, weights: np.ndarray, endog: np.ndarray
+    ) -> np.ndarray:
+        """(2, replicates, cells): from the experiment's coefficients and the combined ones, (replicates, columns).
+
+        ``weights`` (replicates, rows) and ``endog`` belong to the experiment's rows ``at`` some positions.
+        """
+        arm, groups = self.arms.arm[at], self.arms.members[at]
+        means, totals = np.empty((2, len(own), groups.shape[1], len(self.arms.values))), weights @ groups
+        outcomes = endog + self.arms.removed[at]
+        with np.errstate(invalid="ignore", divide="ignore"):
+            for number in range(means.shape[-1]):
+                alone, moved = (self.predicted(params, number, at) for params in (own, combined))
+                given = weights * (arm == number)
+                residual = (given * (outcomes - alone) * self.corrected) @ groups / (given @ groups)
+                means[..., number] = (
+                    np.array([(weights * alone) @ groups, (weights * moved) @ groups]) / totals + residual
+                )
+        return means.reshape(2, len(own), -1)
+
+    def predicted(self, params: np.ndarray, arm: int, at: Any = slice(None), slope: bool = False) -> np.ndarray:
+        """(replicates, rows) under one arm: the means, or their derivatives in the linear predictor."""
+        eta = np.nan_to_num(params) @ self.arms.exog[arm][at].T + self.arms.offset[at]
+        return (self.likelihood.mean_slope if slope else self.likelihood.mean)(eta.reshape(-1, 1)).reshape(eta.shape)
+
+    def contrast(self, means: np.ndarray) -> np.ndarray:
+        """The effects (..., contrasts), or NaN where a mean is outside the scale's range."""
+        with np.errstate(invalid="ignore", divide="ignore"):
+            values = SCALES[self.scale][0](means)
+            found = values[..., self.arms.pairs[0]] - values[..., self.arms.pairs[1]]
+        found = np.where(np.isfinite(found), found, np.nan)
+        return found if self.scale == "difference" else np.exp(found)
+
+    def _effects(self, found: Statistics, rows: Rows, weights: np.ndarray, endog: np.ndarray) -> Statistics:
+        own, combined = self.contrast(
+            self.means(found["params_interventional"], found["params"], rows.positions, weights, endog)
+        )
+        return {"effects": combined, "effects_interventional": own}
+
+
+def average_effect(
+    results: Any, fit: FusionRefit, treatment: Any, scale: str, by: Any, reference: Any
+) -> AverageEffect:
+    """See ``FusionResults.average_effect``."""
+    design, rows, alone = fit.design, fit.experiment, results.interventional._tested
+    arms, every = Arms.of(fit, results.treatment_columns, treatment, by, reference), np.arange(len(design.basis.kept))
+    regression = fit.fits.regression(EXPERIMENT, every)
+    refit = EffectRefit(
+        design,
+        fit,
+        arms,
+        regression.likelihood,
+        choose("scale", scale, SCALES),
+        EXPERIMENT not in fit.fits.padded_samples,
+    )
+    outcomes = rows.endog + arms.removed
+    if scale == "odds_ratio" and not 0 <= outcomes.min() <= outcomes.max() <= 1:
+        raise OptionError(f"An odds ratio needs an outcome between 0 and 1, and {design.layout.outcome!r} is not.")
+    means = refit.means(
+        alone.coefficients[None], results.coefficients[None], slice(None), rows.weights_at()[None], rows.endog
+    )[:, 0]
+
+    # An observation's influence on the coefficients, in the caller's units, and on the cells' means.
+    point = Point(every, regression.coefficients, likelihood=regression.likelihood)
+    on_params = (
+        Contributions.of(rows, design.basis, design.likelihood, point).scores()
+        @ regression.bread
+        @ design.basis.matrix.T
+    )
+    on_means, slopes = _influence(refit, alone.coefficients, on_params)
+    clusters = rows.clusters if alone.cov_type in CLUSTERED else None
+    units = _units(arms, rows, clusters)
+
+    def squares(values: np.ndarray) -> np.ndarray:
+        return summed_squares(values, np.ones((1, len(rows))), rows.frequencies_at()[None], clusters)[0][0]
+
+    def covariance(weights: np.ndarray, of_params: np.ndarray) -> np.ndarray:
+        """What comes through the coefficients has their own covariance, with its small-sample correction."""
+        through = on_params @ weights.T @ slopes.T
+        rest = on_means - on_params @ slopes.T
+        rest = rest * np.sqrt(units / np.maximum(units - 1, 1)) if by is not None else rest
+        return squares(through + rest) - squares(through) + slopes @ np.nan_to_num(of_params) @ slopes.T
+
+    differences = np.eye(len(units))[arms.pairs[0]] - np.eye(len(units))[arms.pairs[1]]
+    df = np.broadcast_to(alone._df(differences @ slopes), len(differences))
+    if by is not None and alone.use_t:  # A small cell leaves few degrees of freedom, whatever the model pools.
+        sizes = np.maximum(units[arms.pairs], 2)
+        df = np.minimum(df, np.sum(1 / sizes, axis=0) ** 2 / np.sum(1 / (sizes**2 * (sizes - 1)), axis=0))
+    known = (units[arms.pairs] > 1).all(axis=0) & ~np.isnan(df)
+
+    def fields(cell_means: np.ndarray, of_means: np.ndarray) -> dict[str, Any]:
+        effects = refit.contrast(cell_means)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            gradient = differences * np.nan_to_num(SCALES[scale][1](cell_means), posinf=0.0, neginf=0.0)
+        gradient, shown = gradient * (1.0 if scale == "difference" else effects[:, None]), known & ~np.isnan(effects)
+        return {
+            "coefficients": effects,
+            "covariance": np.where(
+                shown[:, None] & shown, np.nan_to_num(gradient) @ of_means @ np.nan_to_num(gradient).T, np.nan
+            ),
+            "cell_means": cell_means,
+            "cell_errors": np.where(units > 1, np.sqrt(np.maximum(of_means.diagonal(), 0.0)), np.nan),
+        }
+
+    own = covariance(np.eye(len(results.weights)), alone.covariance)
+    removed = (
+        slopes
+        @ (np.eye(len(results.weights)) - results.weights)
+        @ np.nan_to_num(results.interventional.covariance)
+        @ slopes.T
+    )
+    whole = own + slopes @ np.nan_to_num(results.interventional.covariance - alone.covariance) @ slopes.T
+    size, cell_rows = len(df), np.bincount(arms.cell[arms.cell >= 0], rows.frequencies_at()[arms.cell >= 0], len(units))
+    shared = {
+        "estimator": "Average effect",
+        "layout": arms.layout,
+        "notes": arms.notes,
+        "cov_type": alone.cov_type,
+        "df": alone.df,
+        "df_resid": alone.df_resid,
+        "freedom": Freedom(
+            np.eye(size), np.zeros((0, size)), alone.df, np.eye(size), np.zeros(size), each=np.where(known, df, 1.0)
+        )
+        if alone.use_t
+        else None,
+        "guarantee": alone.guarantee,
+        "aliases": np.zeros((0, size)),
+        "cautions": (),
+        "scale": scale,
+        "treatment": arms.name,
+        "arms": arms.values,
+        "by": arms.by,
+        "groups": arms.groups,
+        "cell_rows": cell_rows,
+    }
+    experiment = Contrasts(**shared, **fields(means[0], own), samples=alone.samples)
+    shares = ratio(*(fields(means[0], matrix)["covariance"].diagonal() for matrix in (removed, whole)))
+    return AverageEffect(
+        **shared,
+        **fields(means[1], covariance(results.weights, results.borrowed.covariance)),
+        samples=results.samples,
+        interventional=experiment,
+        method=results.method,
+        shares=shares,
+        score_gain=results.score_gain,
+        refit=refit,
+        fit=results,
+    )
+
+
+def _influence(refit: EffectRefit, params: np.ndarray, on_params: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """One observation's influence on each cell's mean (rows, cells), and the derivatives (cells, columns) of the
+    cells' mean predictions. The first term of the influence is that of sampling the covariates.
+    """
+    arms, rows = refit.arms, refit.experiment
+    single, weights = np.ones(len(rows)) if rows.weights is None else rows.weights, rows.weights_at()
+    influence = np.zeros((len(rows), arms.members.shape[1], len(arms.values)))
+    slopes = np.zeros((*influence.shape[1:], len(params)))
+
+    def centred(values: np.ndarray, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each observation's influence on the groups' means of ``values``, and each row's share in those."""
+        shares = ratio(members, weights @ members)
+        return single[:, None] * shares * (values[:, None] - (weights * values) @ shares), weights[:, None] * shares
+
+    for number, exog in enumerate(arms.exog):
+        predicted, slope = (refit.predicted(params[None], number, slope=own)[0] for own in (False, True))
+        sampled, shares = centred(predicted, arms.members)
+        slopes[:, number] = (shares.T * slope) @ exog
+        influence[..., number] = sampled + on_params @ slopes[:, number].T
+        if refit.corrected:
+            residual, shares = centred(
+                rows.endog + arms.removed - predicted, arms.members * (arms.arm == number)[:, None]
+            )
+            influence[..., number] += residual - on_params @ ((shares.T * slope) @ exog).T
+    return influence.reshape(len(rows), -1), slopes.reshape(-1, len(params))
+
+
+def _units(arms: Arms, rows: Rows, clusters: np.ndarray | None) -> np.ndarray:
+    """(cells,): the independent observations or clusters in each."""
+    used, cells = arms.cell >= 0, arms.members.shape[1] * len(arms.values)
+    if clusters is None:
+        return np.bincount(arms.cell[used], rows.frequencies_at()[used], cells)
+    return (
+        pd.Series(clusters[used]).groupby(arms.cell[used]).nunique().reindex(range(cells), fill_value=0).to_numpy(float)
+    )
