@@ -140,7 +140,9 @@ def _without_blank_bytes(column: pd.Series) -> pd.Series:
     if column.dtype.kind not in "OS" or pd.api.types.infer_dtype(values) != "bytes":
         return column
     blank = [value for value in values.dropna().unique() if not value.strip()]
-    return column.cat.remove_categories(blank) if values is not column else column.mask(column.isin(blank))
+    if values is not column:
+        return column.cat.remove_categories(blank)
+    return column.astype(object).mask(column.isin(blank)) if blank else column
 
 
 def _from_arrow(data: Any, role: str) -> Any:

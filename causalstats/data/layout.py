@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from scipy.sparse.linalg import splu
 
 from causalstats.data import categories, frames
 from causalstats.data.encoder import Encoder
@@ -198,11 +199,14 @@ class Layout:
         return frames.as_vector(given, role, len(data), frames.own_index(data))
 
 
-def _inverse(matrix: Any) -> sparse.csr_array:
-    """A permutation, which a factor without a reference level has for its coding, is inverted by transposing it."""
-    if matrix.nnz == matrix.shape[0] and (matrix.data == 1).all():
-        return sparse.csr_array(matrix.T)
-    return sparse.csr_array(np.linalg.inv(matrix.toarray()))
+def _inverse(coding: Any) -> sparse.csr_array:
+    """A permutation, which codes a factor without a reference level, is transposed. Sum contrasts are sparse too."""
+    size = coding.shape[0]
+    if coding.nnz == size and (coding.data == 1).all():
+        return sparse.csr_array(coding.T)
+    if coding.nnz <= 4 * size:
+        return sparse.csr_array(splu(sparse.csc_array(coding)).solve(np.eye(size)))
+    return sparse.csr_array(np.linalg.inv(coding.toarray()))
 
 
 def _factors(term: Term) -> Counter[str]:
