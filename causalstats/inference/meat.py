@@ -99,11 +99,8 @@ def _sum_rows(reader: Whitened, power: float, rows: Rows) -> tuple[np.ndarray, n
     for own in reader.pieces(rows):
         if not power and reader.far_from_full(own):
             scores = own.scores()
-            squares += (
-                reader.root.T
-                @ (scores.T @ (scores if own.rows.frequencies is None else scores * own.counts[:, None]))
-                @ reader.root
-            )
+            counted = scores if own.rows.frequencies is None else scores * own.counts[:, None]
+            squares += reader.root.T @ (scores.T @ counted) @ reader.root
             continue
         scores, factors = reader.read(own)
         slopes = factors[:, :, :size]

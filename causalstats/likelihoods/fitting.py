@@ -78,14 +78,12 @@ def maximise(
         some = slice(None, None, _PILOT_SHARE)
         shift = None if offset is None else offset[some]
         pilot = maximise(likelihood, np.ascontiguousarray(exog[some]), endog[some], weights[some], shift)
-        if pilot.converged:
-            start, likelihood = pilot.coefficients, pilot.likelihood
+        start = pilot.coefficients if pilot.converged else None
     count = 0 if groups is None else int(groups.max()) + 1 if levels is None else len(levels)
     fixed = np.zeros((1, 1)) if offset is None else offset[:, None]
+    infinite = np.zeros((count, likelihood.outputs))
+    problem = _Problem(likelihood, exog, endog, weights, fixed, groups, infinite, float(fixed.mean()))
     with LOCK, np.errstate(all="ignore"):
-        problem = _Problem(
-            likelihood, exog, endog, weights, fixed, groups, np.zeros((count, likelihood.outputs)), float(fixed.mean())
-        )
         problem.set_infinite_levels()
         x = problem.begin(start, levels)
         if start is not None and not likelihood.least_squares and not problem.beats_constant(x):
@@ -117,7 +115,11 @@ def maximise(
 class _Problem:
     """The loss as a function of one vector: the coefficients, the levels' finite parts, the nuisance parameters.
 
-    ``unit`` is the total curvature at the start. Dividing by it puts steps on the scale of the linear predictor.
+    Attributes
+    ----------
+    offset : (rows, outputs), or what broadcasts to that, with the infinite levels
+    infinite : (groups, outputs) the levels' parts that are fixed at ``INFINITE``
+    unit : the total curvature at the start. Dividing by it puts steps on the scale of the linear predictor.
     """
 
     likelihood: Likelihood

@@ -253,7 +253,7 @@ class BootstrapResults(Record):
     # Helpers.
 
     def _limits(self, alpha: float, method: str, simultaneous: bool, function: Transform | None) -> np.ndarray:
-        transform: Transform = function or (lambda params: params)
+        transform: Transform = function or _unchanged
         estimate, draws = transform(self.results.coefficients[None])[0], transform(self.replicates["params"])
         alpha = intervals.simultaneous_alpha(draws, alpha) if simultaneous else alpha
         if method == "default":
@@ -284,6 +284,8 @@ class BootstrapResults(Record):
 
     def _slopes(self, transform: Transform) -> np.ndarray:
         """(m, coefficients): a function's derivatives at the estimate, from steps that are small beside the draws."""
+        if transform is _unchanged:
+            return self.results._identity
         estimate = self.results.coefficients
         steps = np.nan_to_num(intervals.spread(self.replicates["params"]) / 1000 + 1e-9 * np.abs(estimate))
         values = transform(estimate + np.vstack([np.zeros(len(steps)), np.diag(steps)]))
@@ -341,3 +343,7 @@ class BootstrapResults(Record):
         if self.units < 20:
             notes.append(f"There are only {self.units} independent units, too few for a bootstrap to hold its level.")
         return notes
+
+
+def _unchanged(params: np.ndarray) -> np.ndarray:
+    return params
