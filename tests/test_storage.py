@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_equal
+from statsmodels.iolib.summary2 import summary_col
 
 import causalstats as cs
 from causalstats import storage
@@ -252,3 +253,14 @@ def test_pickles_open_in_a_fresh_process(kinds, tmp_path):
     assert summaries == [own.summary().as_text() for own in kinds.values()]
     assert_allclose(predictions, kinds["coco"].predict(NEW))
     assert_allclose(draws, kinds["coco_bootstrap"].draws)
+
+
+def test_every_loaded_fit_can_be_tabled_and_reported(kinds, path):
+    for name, results in kinds.items():
+        if hasattr(loaded := reopened(results, path), "params"):
+            tidy = cs.compare({"fit": results, "loaded": loaded}).tidy().query("model == 'loaded'")
+            assert_equal(tidy[["conf_low", "conf_high"]].to_numpy(), np.asarray(results.conf_int()), name)
+            assert len(summary_col(loaded.by_class).tables[0]) == 2 * len(results.params), name
+            if name in ("coco", "fusion_estimates", "fusion_effect"):
+                loaded.report(path)
+                assert results.estimator in path.read_text(encoding="utf-8")

@@ -16,7 +16,7 @@ from causalstats.results.record import Record
 from causalstats.results.summary import Summary, Table, cell
 
 
-def compare(results: Mapping[Any, Any], alpha: float = 0.05) -> "Comparison":
+def compare(results: Mapping[Any, Any], alpha: float = 0.05) -> "ComparisonTable":
     """One table of several fits, aligned by what the coefficients' names mean.
 
     The fits may be ours, or those of statsmodels, lifelines, linearmodels or pyfixest. One that models the opposite
@@ -41,10 +41,10 @@ def compare(results: Mapping[Any, Any], alpha: float = 0.05) -> "Comparison":
     """
     if not isinstance(results, Mapping) or not results:
         raise OptionError("compare takes a dictionary of results by name, such as {'CoCo': a, 'ERM': b}.")
-    return Comparison(results, probability("alpha", alpha))
+    return ComparisonTable(results, probability("alpha", alpha))
 
 
-class Comparison(Summary):
+class ComparisonTable(Summary):
     """Each estimate above its standard error and its interval."""
 
     def __init__(self, results: Mapping[Any, Any], alpha: float) -> None:

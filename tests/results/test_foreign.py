@@ -7,6 +7,7 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from statsmodels.discrete.truncated_model import HurdleCountModel
+from statsmodels.genmod.families import Binomial
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import causalstats as cs
@@ -15,7 +16,6 @@ from causalstats.results.foreign import align, read_fit
 pytestmark = pytest.mark.filterwarnings("ignore")
 RIGHT = "x + g + flag"
 EFFECTS = {"x", "g[T.b]", "g[T.c]", "flag"}
-BINOMIAL = sm.families.Binomial()
 
 
 def sample(seed, rows=300):
@@ -68,7 +68,7 @@ FITS = {
     "MixedLM": (lambda f, d: smf.mixedlm(f"y ~ {f}", d, groups="site").fit(), "identity"),
     "QuantReg": (lambda f, d: smf.quantreg(f"y ~ {f}", d).fit(0.25), "0.25 quantile"),
     "Probit": (lambda f, d: smf.probit(f"event ~ {f}", d).fit(disp=0), "probit"),
-    "GEE": (lambda f, d: smf.gee(f"event ~ {f}", "site", d, family=BINOMIAL).fit(), "logit"),
+    "GEE": (lambda f, d: smf.gee(f"event ~ {f}", "site", d, family=Binomial()).fit(), "logit"),
     "NegativeBinomial": (lambda f, d: smf.negativebinomial(f"count ~ {f}", d).fit(disp=0, maxiter=200), "log"),
     "ZIP": (lambda f, d: sm.ZeroInflatedPoisson.from_formula(f"count ~ {f}", d).fit(disp=0), "zero-inflated log"),
     "Ordinal": (lambda f, d: OrderedModel.from_formula(f"grade ~ {f}", d).fit(None, "bfgs", disp=0), "cumulative norm"),
@@ -145,8 +145,8 @@ def test_patsys_fit_of_the_same_model_becomes_ours(first, second):
 def test_the_opposite_event_is_converted():
     like = ours("answer ~ x", family="binomial")
     for outcome in ("answer", "I(y > 0)", "event"):  # patsy's event is the first level: "no", and False.
-        assert_allclose(aligned(smf.glm(f"{outcome} ~ x", TRIAL, family=BINOMIAL).fit(), like)[0], like.params, 1e-6)
-    table = cs.compare({"ours": like, "GLM": smf.glm("answer ~ x", TRIAL, family=BINOMIAL).fit()})
+        assert_allclose(aligned(smf.glm(f"{outcome} ~ x", TRIAL, family=Binomial()).fit(), like)[0], like.params, 1e-6)
+    table = cs.compare({"ours": like, "GLM": smf.glm("answer ~ x", TRIAL, family=Binomial()).fit()})
     assert "signs are reversed" in table.extra_txt
     assert_allclose(*table.tidy().pivot(index="model", columns="term", values="estimate").to_numpy(), 1e-6)
 
@@ -169,7 +169,7 @@ def test_a_level_that_the_second_fit_lacks_is_left_out():
         (lambda: smf.ols("y ~ g", TRIAL), lambda: smf.ols("y ~ g", LOGS[LOGS.g != "a"]), "levels of 'g' with 'b'"),
         (lambda: smf.ols("y ~ C(g, Sum)", TRIAL), lambda: smf.ols("y ~ C(g, Sum)", LOGS[LOGS.g != "c"]), "contrasts"),
         (lambda: smf.ols("y ~ bs(x, df=4)", TRIAL), lambda: smf.ols("y ~ bs(x, df=4)", LOGS), "knots of 'bs"),
-        (lambda: smf.logit("event ~ x", TRIAL), lambda: smf.glm("state ~ x", LOGS, family=BINOMIAL), "'well', 'ill'"),
+        (lambda: smf.logit("event ~ x", TRIAL), lambda: smf.glm("state ~ x", LOGS, family=Binomial()), "'well', 'ill'"),
     ],
 )
 def test_what_cannot_be_converted_is_refused_or_noted(first, second, message):
@@ -207,3 +207,29 @@ def test_a_hurdle_models_effects_have_their_columns_names():
     fit = HurdleCountModel(TRIAL["count"], sm.add_constant(TRIAL[["x", "k"]])).fit(disp=0)
     assert read_fit(fit, "fit").names == ("const", "x", "k")
     assert_allclose(read_fit(fit, "fit").params, fit.results_count.params)
+
+
+@pytest.mark.parametrize("name", FITS)
+def test_from_estimates_combines_the_effects_by_name(name):
+    first, second = FITS[name][0](RIGHT, TRIAL), FITS[name][0]("flag + g + x", LOGS)
+    results = cs.MatrixWeighted.from_estimates(first, second).fit()
+    assert {term.removesuffix("[T.True]") for term in results.params.index} - {"Intercept"} == EFFECTS
+    for alone, fit in ((results.interventional, first), (results.observational, second)):
+        for limits in alone.conf_int(0.1).to_numpy():
+            assert np.isclose(own_limits(fit), limits, rtol=1e-6).all(axis=1).any()
+    own = read_fit(second, name)
+    assert results.observational.params["x"] == pytest.approx(own.params[own.names.index("x")])
+
+
+def test_from_estimates_gives_one_answer_however_the_sources_were_coded():
+    trial, more = ours("answer ~ x + g + flag", family="binomial"), sample(2, 600)
+    plain = {label: smf.logit(f"event ~ {RIGHT}", data).fit(disp=0) for label, data in (("a", LOGS), ("b", more))}
+    recoded = {
+        "a": smf.glm("answer ~ flag + x + C(g, Treatment('c'))", LOGS, family=Binomial()).fit(),
+        "b": smf.logit("event ~ 0 + g + x + flag", more).fit(disp=0),
+    }
+    expected, found = (cs.MatrixWeighted.from_estimates(trial, sources).fit() for sources in (plain, recoded))
+    assert_allclose(found.params, expected.params, atol=1e-5)
+    assert "signs are reversed" in " ".join(found.summary().notes)
+    with pytest.raises(cs.DataError, match="registry.*probit link"):
+        cs.MatrixWeighted.from_estimates(trial, {"registry": smf.probit(f"event ~ {RIGHT}", LOGS).fit(disp=0)})

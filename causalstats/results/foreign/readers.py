@@ -55,6 +55,8 @@ def read_fit(source: Any, label: str) -> ExternalFit:
 
 def _own(results: Any, label: str) -> ExternalFit:
     layout, fit = results.layout, getattr(results, "results", results)
+    scale = getattr(fit, "scale", None)  # That of an average effect.
+    link = f"average {scale}" if isinstance(scale, str) else _OWN_LINKS.get(layout.family)
     return ExternalFit(
         np.ravel(results.params, "F"),
         np.array(results.cov_params()),
@@ -63,7 +65,7 @@ def _own(results: Any, label: str) -> ExternalFit:
         layout.outcome,
         results.nobs,
         fit.df,
-        link=None if fit.cov_type == "given" else _OWN_LINKS.get(layout.family),
+        link=None if fit.cov_type == "given" else link,
         classes=tuple(map(level, layout.classes)),
         levels=levels_by_variable(layout.encoder.levels.items() if layout.encoder else ()),
         from_formula=layout.encoder is not None,
