@@ -64,6 +64,8 @@ class Estimates:
             if len(others) > 1:
                 raise OptionError("cross_covariance is for one observational fit; several must be independent.")
             (label,) = others
+            if others[label].changes:
+                raise DataError(f"{others[label].changes[0]} cross_covariance cannot follow that; fit both alike.")
             cross = _cross(cross_covariance, names, theirs[label], first, fits[label])
         relation = "independent" if cross is None else "related by the given cross-covariance"
         notes.append(f"The estimates are taken to be normal, with the given covariances, and {relation}.")

@@ -92,6 +92,8 @@ def _effect(interventional: Any, **fields: Any) -> AverageEffect:
 
 def _check(results: FusionResults, sizes: Sizes) -> None:
     require((results.interval == "bounded") == (results.max_bias is not None), "max_bias goes with a bounded interval")
+    alone = [results.interventional, results.interventional.robust or results.interventional]
+    require(all(np.isfinite(fit.coefficients).all() for fit in alone), "the experiment's estimates must be finite")
     require(max(results.treatment_columns) < sizes["columns"], "the treatment is not among the columns")
     require(len(results.penalties) in (0, 1, sizes["sources"]), "each source has one penalty")
     require(len(results.paths) in (0, len(results.penalties)), "each path has one chosen penalty")

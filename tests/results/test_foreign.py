@@ -231,5 +231,7 @@ def test_from_estimates_gives_one_answer_however_the_sources_were_coded():
     expected, found = (cs.MatrixWeighted.from_estimates(trial, sources).fit() for sources in (plain, recoded))
     assert_allclose(found.params, expected.params, atol=1e-5)
     assert "signs are reversed" in " ".join(found.summary().notes)
+    with pytest.raises(cs.DataError, match="cross_covariance cannot follow"):
+        cs.MatrixWeighted.from_estimates(trial, recoded["a"], cross_covariance=np.zeros((5, 5)))
     with pytest.raises(cs.DataError, match="registry.*probit link"):
         cs.MatrixWeighted.from_estimates(trial, {"registry": smf.probit(f"event ~ {RIGHT}", LOGS).fit(disp=0)})
