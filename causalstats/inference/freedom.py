@@ -46,8 +46,12 @@ class Freedom:
             df[seen] = np.fmin.reduce(np.where(contrasts[seen] != 0, self.each, self.most), axis=1, initial=self.most)
             return df
         shares = _unit(contrasts[seen] @ self.coordinates) ** 2 @ self.slight
-        if self.influential is not None or self.quartic is not None:
-            shares += [self._share(own) if own.any() else 0.0 for own in _unit(contrasts[seen] @ self.directions)]
+        directions = _unit(contrasts[seen] @ self.directions)
+        if self.influential is not None and self.influential.are_rows:
+            traces, squares = self.influential.row_traces(directions)
+            shares += np.maximum(squares, 0.0) / np.maximum(traces, 1e-100) ** 2
+        elif self.influential is not None or self.quartic is not None:
+            shares += [self._share(own) if own.any() else 0.0 for own in directions]
         with np.errstate(divide="ignore"):
             df[seen] = np.clip(1 / np.maximum(shares, 0.0), 1.0, self.most).round(7)  # The same from a file.
         return df

@@ -14,9 +14,10 @@ import numpy as np
 import pandas as pd
 
 from causalstats.inference.leverage import FULL, Axes, inflation
-from causalstats.solvers.sums import sums_by
+from causalstats.solvers.sums import sums_by, weighted_products
 
 _MOST_LEVELS = 128  # Those of the most influential units count. With more in play, every df is large.
+_MOST_ROWS = 4096  # Of a hat matrix that is built.
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +95,26 @@ class Influential:
         squares += 2 * np.tensordot(mixed, mixed, ((0, 2), (2, 0)))
         squares += over_units(diagonal, diagonal) - over_units(low_rank, low_rank)
         return np.tensordot(self.copies, diagonal, 1) + others, squares.reshape(depth**2, depth**2)
+
+    @property
+    def are_rows(self) -> bool:
+        """Whether each unit has one axis, and no level or shift, as a row of a plain regression has."""
+        alone = len(self.axes.units) == len(self.copies) and bool(np.all(np.diff(self.axes.units) > 0))
+        return alone and self.shifts is None and not self.levels.shape[1]
+
+    def row_traces(self, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """``traces`` for each of many unit ``directions`` (m, size) at once, if the units ``are_rows``."""
+        vectors, seen = self.axes.vectors, self._inflation > 0
+        along = (directions @ vectors.T) ** 2
+        raised = along * self._inflation**2
+        weighted = raised * self.copies
+        # The sum over pairs of rows, through the hat matrix or through cross-products, whichever is less work.
+        if len(vectors) * sum(directions.shape) < 2 * directions.size * self.size and len(vectors) <= _MOST_ROWS:
+            pairs = np.vecdot(weighted @ (vectors @ vectors.T) ** 2, weighted)
+        else:
+            pairs = np.sum(weighted_products(weighted, vectors) ** 2, axis=(1, 2))
+        squares = pairs + (along**2 * seen - (raised * self.axes.leverages) ** 2) @ self.copies
+        return 1 - along @ (self.copies * ~seen), squares
 
     @cached_property
     def _inflation(self) -> np.ndarray:
