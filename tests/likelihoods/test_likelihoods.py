@@ -106,6 +106,7 @@ def test_a_likelihood_from_outside_gets_the_bootstrap_and_fusion(data, outcome):
     fused = cs.MatrixWeighted.from_formula(formula, trial, data[data.site > 0], family=family).fit()
     theirs = model(formula, trial).fit(method="newton", disp=0)
     assert_allclose(fused.interventional.params, theirs.params[:3], rtol=1e-6)
+    assert_allclose(np.exp(list(fused.interventional.nuisance.values())), theirs.params[3:], rtol=1e-6)
     assert fused.bse["t"] < fused.interventional.bse["t"]
 
 
