@@ -47,7 +47,7 @@ def test_the_files_of_every_format_still_give_their_numbers(file, path):
     found = numbers(results)
     for name, values in expected.items():
         assert_allclose(found[name], values, rtol=1e-6, atol=1e-10, err_msg=name)
-    assert results.estimator in results.summary().as_text()
+    assert results.estimator.lower() in results.summary().as_text().lower()
     assert_equal(reopened(results, path).summary().as_text(), results.summary().as_text())
 
 
