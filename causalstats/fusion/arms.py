@@ -42,7 +42,7 @@ class Arms:
 
     @classmethod
     def of(cls, fit: FusionRefit, default: tuple[int, ...], name: Any, by: Any, reference: Any) -> "Arms":
-        design, rows, layout = fit.design, fit.experiment, fit.design.layout
+        rows, layout = fit.experiment, fit.design.layout
         model = layout.unscored if isinstance(layout, ScoredLayout) else layout
         name, exog = _variable(model, default, name), np.asarray(rows.exog, dtype=float)
         if isinstance(layout, ScoredLayout) and treatment.reading(model, [name]) & set(layout.reads):
@@ -50,7 +50,7 @@ class Arms:
         if model.encoder is None:
             frame = pd.DataFrame(exog[:, : len(model.names)], columns=model.names)
         else:
-            frame = treatment.experiment_frame(design, fit.data, rows)
+            frame = fit.table.frame(rows)
         inputs = pd.DataFrame(
             {
                 own: frames.pick(frame, own, "The experiment")
@@ -75,7 +75,7 @@ class Arms:
             under[-1][:, : len(model.names)] = model.encode(
                 inputs.assign(**{name: inputs[name].array.take(np.full(len(arm), first))})
             )[0]
-        by, groups, group = _subgroups(by, frame, name, rows.positions, fit.data)
+        by, groups, group = _subgroups(by, frame, name, rows.positions, fit.table.data)
         if len(groups) * len(values) > _MOST_CELLS:
             raise OptionError(f"by= gives {len(groups):,} subgroups; group a continuous column first, as with pd.qcut.")
         offset = _offset(fit)

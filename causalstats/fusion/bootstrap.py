@@ -25,6 +25,12 @@ class FusionBootstrap(BootstrapResults):
     @classmethod
     def of(cls, results: Any, replicates: Statistics, failures: dict[str, int], kind: str, seed: int) -> Self:
         rows, by_cluster = results.refit.experiment, results.samples.clustered and kind != "pairs"
+        df = results._resampled_df("CR2" if by_cluster else "HC2")
+        if results.refit.padded:  # What rests on half an event hardly varies between replicates.
+            df[
+                intervals.spread(replicates["params_interventional"])
+                < results.interventional.tidy()["std_error"].to_numpy() / 2
+            ] = np.nan
         return cls(
             **{name: getattr(results, name) for name in ("estimator", "layout", "samples")},
             results=results,
@@ -34,7 +40,7 @@ class FusionBootstrap(BootstrapResults):
             seed=seed,
             units=len(np.unique(rows.clusters)) if by_cluster else rows.nobs,
             shortcuts=results.refit.shortcuts,
-            df=results._resampled_df("CR2" if by_cluster else "HC2"),
+            df=df,
         )
 
     def summary(self, alpha: float = 0.05, method: str = "default") -> Summary:

@@ -25,6 +25,7 @@ from causalstats.fusion.regressions import Regressions, on_basis
 from causalstats.fusion.replicates import FusionRefit
 from causalstats.fusion.results import FusionResults
 from causalstats.fusion.sources import Coverage, coverages, gather
+from causalstats.fusion.treatment import ExperimentTable
 from causalstats.fusion.weights import METHODS, Weight, covariance_under
 from causalstats.inference import diagnostics
 from causalstats.inference.regression import in_units
@@ -41,7 +42,7 @@ def from_design(
     chosen: bool,
     options: Options,
     treatment: tuple[int, ...],
-    data: Any,
+    table: ExperimentTable,
     remarks: list[str],
 ) -> FusionResults:
     """Unless the ``cov_type`` was ``chosen`` by the user, what is reported allows for unequal variances."""
@@ -61,7 +62,7 @@ def from_design(
     set_aside = (design.samples.counts - fits.design.samples.counts)[1:]
     _refuse_idle_options(options, design.layout, [design.basis.kept[own.estimated] for own in covered])
 
-    refit = FusionRefit(design, options, fits, covered, limits, data)
+    refit = FusionRefit(design, options, fits, covered, limits, table)
     evidence, robust_fits = (
         refit.evidence(),
         fits if chosen or fits.cov_type != "nonrobust" else fits.with_covariance(ROBUST),

@@ -39,16 +39,13 @@ SCALES: dict[str, tuple[Map, Map]] = {
 class EffectRefit(Refit):
     """The fit's own replicates, each with its average effects beside its coefficients.
 
-    Attributes
-    ----------
-    corrected : whether the cells' mean residuals are added. They are not where half events were, to keep a mean off 0.
+    Where half events were added, the cells' mean residuals are not, since they would take a mean back to 0.
     """
 
     fit: FusionRefit
     arms: Arms
     likelihood: Likelihood
     scale: str
-    corrected: bool
 
     @property
     def shortcuts(self) -> tuple[str, ...]:
@@ -58,6 +55,10 @@ class EffectRefit(Refit):
     @property
     def experiment(self) -> Rows:
         return self.fit.experiment
+
+    @property
+    def padded(self) -> bool:
+        return self.fit.padded
 
     def population(self) -> Rows:
         return self.fit.population()
@@ -95,7 +96,7 @@ class EffectRefit(Refit):
             for number in range(means.shape[-1]):
                 alone, moved = (self.predicted(params, number, at) for params in (own, combined))
                 given = weights * (arm == number)
-                residual = (given * (outcomes - alone) * self.corrected) @ groups / (given @ groups)
+                residual = (given * (outcomes - alone) * (not self.padded)) @ groups / (given @ groups)
                 means[..., number] = (
                     np.array([(weights * alone) @ groups, (weights * moved) @ groups]) / totals + residual
                 )
@@ -128,14 +129,7 @@ def average_effect(
     design, rows, alone = fit.design, fit.experiment, results.interventional._tested
     arms, every = Arms.of(fit, results.treatment_columns, treatment, by, reference), np.arange(len(design.basis.kept))
     regression = fit.fits.regression(EXPERIMENT, every)
-    refit = EffectRefit(
-        design,
-        fit,
-        arms,
-        regression.likelihood,
-        choose("scale", scale, SCALES),
-        EXPERIMENT not in fit.fits.padded_samples,
-    )
+    refit = EffectRefit(design, fit, arms, regression.likelihood, choose("scale", scale, SCALES))
     outcomes = rows.endog + arms.removed
     if scale == "odds_ratio" and not 0 <= outcomes.min() <= outcomes.max() <= 1:
         raise OptionError(f"An odds ratio needs an outcome between 0 and 1, and {design.layout.outcome!r} is not.")
@@ -250,7 +244,7 @@ def _influence(refit: EffectRefit, params: np.ndarray, on_params: np.ndarray) ->
         sampled, shares = centred(predicted, arms.members)
         slopes[:, number] = (shares.T * slope) @ exog
         influence[..., number] = sampled + on_params @ slopes[:, number].T
-        if refit.corrected:
+        if not refit.padded:
             residual, shares = centred(
                 rows.endog + arms.removed - predicted, arms.members * (arms.arm == number)[:, None]
             )

@@ -119,7 +119,7 @@ def _placed(fit: ExternalFit, label: str, columns: list[int], first: ExternalFit
     """A fit on the experiment's columns. statsmodels reports a column of zeros with a variance of 0, or with NaN."""
     variances = fit.covariance.diagonal()
     usable = np.flatnonzero(
-        np.isfinite(fit.params + variances) & (variances > 1e-24 * first.covariance.diagonal()[columns])
+        np.isfinite([fit.params, variances]).all(axis=0) & (variances > 1e-24 * first.covariance.diagonal()[columns])
     )
     params, covariance, at = (
         np.full_like(first.params, np.nan),

@@ -1,6 +1,7 @@
 """The matrix-weighted estimator of Kladny, von Kügelgen, Schölkopf and Muehlebach (2023)."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -37,8 +38,9 @@ class MatrixWeighted:
     weights, clusters, freq_weights, offset, exposure : one vector for each sample, optional
         The experiment's comes first, and any may be None. The samples never share a cluster.
     treatment : names, terms or positions, optional
-        It heads the summary, and a prognostic score does not read it. By default it is the first term that varies only
-        in the experiment, or else the first term.
+        It heads the summary, a prognostic score does not read it, and the adaptive weight judges its bias apart from
+        the covariates'. If it is not given, the summary starts with the first term that varies only in the
+        experiment, or else with the first term.
     prognostic : an object with ``fit(X, y)`` and ``predict(X)``, optional
         Copies of it are trained on the external rows, and their prediction joins the model as "prognostic_score". That
         shortens the default interval, however biased those rows are.
@@ -219,15 +221,18 @@ class MatrixWeighted:
                 raise OptionError("A model from estimates uses the covariances given; choose cov_type in the fits.")
             chosen = Options.read(data.layout, data.samples.labels[1:], METHODS, method, options)
             fixed = np.flatnonzero(np.isnan([fit.params for fit in data.fits[1:]]).all(axis=0)).tolist()
-            return combine.from_estimates(data, chosen, treatment.find(data.layout, self._treatment, fixed))
+            columns = treatment.find(data.layout, self._treatment, fixed)
+            return combine.from_estimates(data, self._with_treatment(chosen, columns), columns)
         (design, kind), remarks = data.for_covariance(cov_type, cov_kwds), []
         columns = treatment.find(design.layout, self._treatment, treatment.fixed_outside(design))
+        table = treatment.ExperimentTable(data.sources[0].data, design.parts)
         if self._prognostic is not None:
             withheld = treatment.withheld(design, columns, self._treatment is not None)
             design = prognostic.with_score(design, self._prognostic, withheld, options.get("seed") or 0)
             remarks.append(notes.on_score(design))
         chosen = Options.read(design.layout, design.samples.labels[1:], METHODS, method, options)
-        return combine.from_design(design, kind, cov_type is not None, chosen, columns, data.sources[0].data, remarks)
+        chosen = self._with_treatment(chosen, columns)
+        return combine.from_design(design, kind, cov_type is not None, chosen, columns, table, remarks)
 
     @staticmethod
     def plan(
@@ -286,6 +291,10 @@ class MatrixWeighted:
         )
         rows = plan.rows_for(power, bias) if power is not None else interventional
         return plan.table(rows, bias).assign(rows=rows)
+
+    def _with_treatment(self, options: Options, columns: tuple[int, ...]) -> Options:
+        """A treatment that was only guessed changes no weight, so that the order of the terms changes nothing."""
+        return options if self._treatment is None else replace(options, treatment=columns)
 
     def _read(self, inputs: Inputs, treatment: Any, learner: Any) -> None:
         if inputs.likelihood.by_class or inputs.design.layout.outputs > 1:  # Bad data are refused here too.

@@ -13,6 +13,7 @@ from causalstats.exceptions import OptionError, choose, listed, non_negative, re
 
 _SHARED = ("borrow", "ignore", "interval", "max_bias", "seed")
 _SIGNS = {"positive": (0.0, np.inf), "negative": (-np.inf, 0.0)}
+_HUGE = 1e100  # No column may be larger, and its square is still a number.
 INTERVALS = ("valid", "borrowed", "leaning", "bounded", "average", "wald")
 
 
@@ -25,6 +26,7 @@ class Options:
     folds : their number, or None if no penalty is to be chosen
     bounds : the lower and the upper bound on the bias of some columns
     delta : (sources, columns)
+    treatment : its columns, if the user declared them
     reported : whether this is the fit itself, and not a replicate or a simulated trial
     """
 
@@ -41,6 +43,7 @@ class Options:
     borrow: tuple[int, ...] | None = None
     ignore: tuple[int, ...] = ()
     trim: bool = False
+    treatment: tuple[int, ...] = ()
     reported: bool = False
 
     @classmethod
@@ -62,10 +65,10 @@ class Options:
         return cls(
             name,
             *read_interval(layout, method.posterior, given.get("interval"), given.get("max_bias")),
-            penalty=non_negative("penalty", given["penalty"]) if "penalty" in given else None,
+            penalty=min(non_negative("penalty", given["penalty"]), _HUGE) if "penalty" in given else None,
             folds=folds if "folds" in method.options and "penalty" not in given else None,
             seed=whole_number("seed", given.get("seed", 0), 0),
-            epsilon=non_negative("epsilon", given.get("epsilon", 0.0)),
+            epsilon=min(non_negative("epsilon", given.get("epsilon", 0.0)), _HUGE),
             bounds=bounds,
             delta=_by_source(layout, sources, given["delta"]) if "delta" in given else None,
             weight_matrix=_square(layout, given["weight_matrix"]) if "weight_matrix" in given else None,
@@ -101,7 +104,9 @@ def read_interval(
 def _by_source(layout: Layout, sources: Sequence[Any], given: Any) -> np.ndarray:
     """One bias for all sources, or a mapping or frame with an item for each."""
     apart = isinstance(given, Mapping | pd.DataFrame) and set(given) == set(sources)
-    return np.array([by_column(layout, given[label] if apart else given, "delta", 0.0) for label in sources])
+    return np.array([by_column(layout, given[label] if apart else given, "delta", 0.0) for label in sources]).clip(
+        -_HUGE, _HUGE
+    )
 
 
 def by_column(layout: Layout, given: Any, option: str, default: float) -> np.ndarray:
@@ -134,6 +139,10 @@ def _bounds(layout: Layout, given: Any) -> dict[int, tuple[float, float]]:
             limits = (np.nan, np.nan)
         if not (limits[0] <= limits[1] and limits[0] < np.inf and limits[1] > -np.inf):
             raise OptionError(f"bias_bounds gives {key!r} the impossible bound {value!r}. {remedy}")
+        limits = (
+            -np.inf if limits[0] < -_HUGE else min(limits[0], _HUGE),
+            np.inf if limits[1] > _HUGE else max(limits[1], -_HUGE),
+        )
         bounds.update(dict.fromkeys(layout.positions([key], "bias_bounds"), limits))
     return bounds
 

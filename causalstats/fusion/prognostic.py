@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from causalstats.data import Design, Layout, Rows, frames
+from causalstats.data.design import UsedRows
 from causalstats.exceptions import DataError, OptionError, whole_number
 from causalstats.fusion.anchored import recast
 from causalstats.fusion.folds import EXPERIMENT, deal, in_order
@@ -142,7 +143,13 @@ def with_score(design: Design, learner: Any, withheld: set[int], seed: int) -> D
     )
     names, terms = (*layout.names, SCORE), {**layout.terms, SCORE: (len(layout.names),)}
     layout = recast(layout, ScoredLayout, names=names, terms=terms, reads=columns, score=score)
-    used = design.used if design.in_memory and sum(map(len, parts)) == len(design.rows) else ()
+    # The rows keep their labels and offsets, once for each observation.
+    picks = np.split(
+        np.repeat(np.arange(len(design.rows)), design.rows.frequencies_at().astype(np.intp)),
+        design.samples.counts.cumsum()[:-1],
+    )
+    index, offset = design.index, design.offset
+    used = tuple(UsedRows(index[at], slice(None), None if offset is None else offset[at]) for at in picks)
     return replace(design, layout=layout, parts=scored, used=used)
 
 

@@ -17,6 +17,7 @@ from causalstats.fusion.options import Options
 from causalstats.fusion.prognostic import ScoredLayout
 from causalstats.fusion.regressions import Regressions
 from causalstats.fusion.sources import Coverage, Fitter, coverages, gather
+from causalstats.fusion.treatment import ExperimentTable
 from causalstats.fusion.weights import METHODS
 from causalstats.inference.blocks import Block
 from causalstats.inference.resampling import Refit, Statistics
@@ -33,14 +34,13 @@ class FusionRefit(Refit):
     ----------
     fits, covered : the fit's regressions, on the rows that it used, and what each source estimates there
     limits : the range beyond which rows were set aside, or None
-    data : the experiment's table, if the model came from a formula
     """
 
     options: Options
     fits: Regressions
     covered: list[Coverage]
     limits: Range | None
-    data: Any
+    table: ExperimentTable
 
     @property
     def shortcuts(self) -> tuple[str, ...]:
@@ -49,6 +49,7 @@ class FusionRefit(Refit):
                 self.design.layout, ScoredLayout
             ),
             "The external rows that the fit set aside stay out.": self.limits is not None,
+            "An arm without events has none in any replicate, so rely on the fit's own interval for it.": self.padded,
             "Each row keeps its fold of the cross-validation.": self.options.folds is not None,
             "The bias comes from a path solver, in place of cvxpy.": "bias_bounds"
             in METHODS[self.options.method].options
@@ -57,6 +58,11 @@ class FusionRefit(Refit):
             and self.design.likelihood.least_squares,
         }
         return tuple(sentence for sentence, holds in taken.items() if holds)
+
+    @property
+    def padded(self) -> bool:
+        """Whether half events were added to the experiment."""
+        return EXPERIMENT in self.fits.padded_samples
 
     @cached_property
     def experiment(self) -> Rows:

@@ -286,7 +286,7 @@ class FusionResults(CombinedInference):
     def _counts(self) -> pd.DataFrame | None:
         if self.refit is None:
             return self.saved_counts
-        return treatment.arm_counts(self.refit.design, self.treatment_columns, self._data().data)
+        return treatment.arm_counts(self.refit.design, self.treatment_columns, self._data().table)
 
     def _known(self, table: pd.DataFrame | None) -> pd.DataFrame:
         if table is None:

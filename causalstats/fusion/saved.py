@@ -47,6 +47,13 @@ from causalstats.storage.schema import (
 )
 
 
+class _OwnFit(Section):
+    """A fit within another, which shares only the number of its columns."""
+
+    def read(self, saved: Any, sizes: Sizes) -> Any:
+        return super().read(saved, {name: sizes[name] for name in ("columns", "coefficients")})
+
+
 def _model(score_reads: tuple[int, ...] | None, **fields: Any) -> Layout:
     layout = MODEL.build(**fields)
     return layout if score_reads is None else recast(layout, ScoredLayout, reads=score_reads)
@@ -142,10 +149,10 @@ _MODEL = Section("fusion model", _model, base=MODEL, fields=[
 ])
 _MODEL.checks = [_check_model]  # In place of the plain model's, which know no score.
 _WITH_MODEL = Field("model", _MODEL, "The outcome and the columns", attribute="layout", was="layout")
-_ESTIMATES = Section("estimates", dict, ESTIMATES)
+_ESTIMATES = _OwnFit("estimates", dict, ESTIMATES)
 _ROBUST = Field("robust", Maybe(_ESTIMATES), "The same, allowing for unequal variances",
                 default=None)
-_SOURCE = Section("source", dict, [_ROBUST], base=_ESTIMATES)
+_SOURCE = _OwnFit("source", dict, [_ROBUST], base=_ESTIMATES)
 Kind("source fit", SourceResults, [_WITH_MODEL, _ROBUST], base=REGRESSION, build=_source)
 
 _COMPARISON = Section("comparison", Comparison, check=_check_comparison, fields=[

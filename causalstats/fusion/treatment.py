@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Collection
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -60,21 +61,26 @@ def reading(layout: Layout, names: Collection[str]) -> set[int]:
     return {at for own, read in _made_from(layout) if set(read) & set(names) for at in own}
 
 
-def experiment_frame(design: Design, data: Any, rows: Rows) -> pd.DataFrame:
-    """The user's table for the experiment's ``rows``, which are ``experiment_rows`` or their expansion."""
-    if frames.library(data) != "dask":
-        return frames.as_frame(data, "The experiment").iloc[rows.positions]
-    import dask
+@dataclass(frozen=True, eq=False)
+class ExperimentTable:
+    """The user's table for the experiment, and the parts of the design that was read from it."""
 
-    tables = dask.compute(*data.to_delayed())
-    parts = dask.compute(*design.parts[: len(tables)], traverse=False)
-    whole = len(rows) > sum(map(len, parts))
-    return pd.concat(
-        [own.iloc[(part.expanded() if whole else part).positions] for own, part in zip(tables, parts, strict=True)]
-    )
+    data: Any
+    parts: tuple[Any, ...]
+
+    def frame(self, rows: Rows) -> pd.DataFrame:
+        """For the experiment's ``rows``, which are ``experiment_rows`` or their expansion."""
+        if frames.library(self.data) != "dask":
+            return frames.as_frame(self.data, "The experiment").iloc[rows.positions]
+        import dask
+
+        tables = dask.compute(*self.data.to_delayed())
+        parts = dask.compute(*self.parts[: len(tables)], traverse=False)
+        parts = [part.expanded() for part in parts] if len(rows) > sum(map(len, parts)) else parts
+        return pd.concat([own.iloc[part.positions] for own, part in zip(tables, parts, strict=True)])
 
 
-def arm_counts(design: Design, treatment: tuple[int, ...], data: Any) -> pd.DataFrame:
+def arm_counts(design: Design, treatment: tuple[int, ...], table: ExperimentTable) -> pd.DataFrame:
     """See ``FusionResults.counts``."""
     layout, rows, names = design.layout, experiment_rows(design), variables(design.layout, treatment)
     arms, firsts = np.unique(rows.exog[:, treatment], axis=0, return_index=True)
@@ -83,7 +89,7 @@ def arm_counts(design: Design, treatment: tuple[int, ...], data: Any) -> pd.Data
     elif layout.encoder is None:
         labels = [", ".join(f"{name} = {value:g}" for name, value in zip(names, arm, strict=True)) for arm in arms]
     else:
-        frame = experiment_frame(design, data, rows).iloc[firsts]
+        frame = table.frame(rows).iloc[firsts]
         values = zip(*(frames.pick(frame, name, "The experiment") for name in names), strict=True)
         labels = [", ".join(f"{name} = {value}" for name, value in zip(names, own, strict=True)) for own in values]
     count, weight, total = design.reduce(

@@ -83,7 +83,7 @@ def covariance_under(evidence: Evidence, weight: Weight, assumed: Evidence) -> n
 
 def _adaptive(evidence: Evidence, options: Options) -> Weight:
     comparison, unconfounded = evidence.comparison, options.bounds_of(evidence.columns)[1] == 0
-    posterior, movable = adapt(evidence, unconfounded), _movable(evidence, options)
+    posterior, movable = adapt(evidence, unconfounded, options.treatment), _movable(evidence, options)
     learned = comparison.cross @ (posterior.precision - posterior.spread) @ comparison.cross.mT
     if options.borrow is not None:  # What may not move keeps the experiment's sampling error.
         learned = movable @ learned + learned @ movable.mT - movable @ learned @ movable.mT
@@ -178,7 +178,7 @@ def _interventional_ridge(evidence: Evidence, options: Options) -> Weight:
         bounds = np.array([-np.inf, np.inf])[:, None, None] + np.zeros(link.shape[:2])
         problem = penalised.Problem(folds, estimate, link, -times(link, estimate), bounds, False, False)
         tuning = _in_units(penalised.solve(problem, None, False), folds.weights.sum(axis=1) * scale**2, scale)
-    prior = (np.minimum(tuning[0], 1e100) / scale**2)[:, None, None] * (link.mT @ link)
+    prior = (tuning[0] / scale**2)[:, None, None] * (link.mT @ link)
     pull = _movable(evidence, options) @ invert(folds.grams.sum(axis=1)[:, :-1, :-1] + prior) @ prior
     covariance = evidence.sampling_covariance(alone.gain, pull)
     return replace(alone, shift=-times(pull, estimate), pull=pull, covariance=covariance, tuning=(tuning,))
@@ -216,7 +216,7 @@ def _from_bias(evidence: Evidence, options: Options, bias: np.ndarray, known: bo
     comparison, precision, directions = evidence.comparison, evidence.comparison.precision, [bias]
     if options.epsilon:
         inverse_units = np.linalg.inv(evidence.units)
-        precision = invert(comparison.variance + min(options.epsilon, 1e100) * inverse_units @ inverse_units.mT)
+        precision = invert(comparison.variance + options.epsilon * inverse_units @ inverse_units.mT)
     if len(evidence.sources) > 1 and not known:
         every = np.arange(bias.shape[1])
         directions = [bias * np.isin(every, every[span]) / np.sqrt(2) for span in (*evidence.spans, slice(None))]
