@@ -9,13 +9,13 @@ from causalstats.exceptions import DataError
 from causalstats.fusion import MatrixWeighted
 from causalstats.simulate.fusion import confounded
 
-# The authors' R code, 1,000 repeats; then the target for the adaptive weight.
+# The authors' R code, 1,000 repeats. It has no adaptive weight.
 METHODS = ("interventional", "pooled", "rosenman", "plugin", "ridge", "lasso", "oracle", "adaptive")
 REFERENCE = {
-    (None, 1): (0.214, 0.069, 0.074, 0.211, 0.079, 0.101, 0.042, 0.046),
-    (None, 5): (2.79, 0.92, 0.89, 2.77, 0.76, 1.11, 0.099, 0.13),
-    (5, 1): (0.214, 0.129, 0.118, 0.211, 0.164, 0.098, 0.048, 0.055),
-    (5, 5): (2.79, 2.42, 1.80, 2.77, 2.28, 0.95, 0.298, 0.40),
+    (None, 1): (0.214, 0.069, 0.074, 0.211, 0.079, 0.101, 0.042),
+    (None, 5): (2.79, 0.92, 0.89, 2.77, 0.76, 1.11, 0.099),
+    (5, 1): (0.214, 0.129, 0.118, 0.211, 0.164, 0.098, 0.048),
+    (5, 5): (2.79, 2.42, 1.80, 2.77, 2.28, 0.95, 0.298),
 }
 NSW = "re78 ~ treat + age + educ + black + hisp + married + nodegree + re74 + re75"
 
@@ -26,9 +26,9 @@ def paper():
     rows = []
     for (loaded, gamma), reference in REFERENCE.items():
         errors = _errors(METHODS, 1000, loadings=loadings, loaded=loaded, confounding=gamma)
-        cells = (f"{error:.3g} ({wanted:g})" for error, wanted in zip(errors, reference, strict=True))
-        rows.append([f"{'sparse' if loaded else 'spread'}, gamma = {gamma}", *cells])
-    table("Summed squared error (the authors' figure, or the target), 1,000 repeats", ["", *METHODS], rows)
+        cells = (f"{error:.3g} ({wanted:g})" for error, wanted in zip(errors, reference, strict=False))
+        rows.append([f"{'sparse' if loaded else 'spread'}, gamma = {gamma}", *cells, errors[-1]])
+    table("Summed squared error (the authors' figure), 1,000 repeats", ["", *METHODS], rows)
 
 
 def harder():
@@ -58,29 +58,10 @@ def controls():
         results = MatrixWeighted.from_formula(formula, trial, survey).fit()
         cells = [
             "{:,.0f} [{:,.0f}, {:,.0f}]".format(fit.params["treat"], *fit.conf_int().loc["treat"])
-            for fit in (results.interventional, results)
+            for fit in (results.interventional, results.borrowed)
         ]
-        rows.append([label, *cells, results.conflict_test.pvalue])
-    table("NSW with the CPS controls", ["", "experiment", "adaptive", "conflict p-value"], rows)
-
-    # Both samples are drawn with replacement, so that the whole trial is the population and its fit the truth.
-    rng, rows = np.random.default_rng(0), []
-    treated, untreated = trial[trial["treat"] == 1], trial[trial["treat"] == 0]
-    for label, formula in (("adjusted", NSW), ("unadjusted", "re78 ~ treat")):
-        truth, found = MatrixWeighted.from_formula(formula, trial, survey).fit().interventional.params["treat"], []
-        for _ in range(500):
-            first, own, external = (
-                frame.sample(size, replace=True, random_state=rng)
-                for frame, size in ((treated, 185), (untreated, 60), (untreated, 200))
-            )
-            fit = MatrixWeighted.from_formula(formula, pd.concat([first, own]), external).fit(cov_type="HC1")
-            low, high = fit.conf_int().loc["treat"]
-            errors = [(own.params["treat"] - truth) ** 2 for own in (fit.interventional, fit)]
-            found.append([*errors, fit.borrowing.loc["treat", "share"], low <= truth <= high])
-        mean = np.mean(found, axis=0)
-        rows.append([label, *np.sqrt(mean[:2]), *mean[2:]])
-    headers = ["", "experiment's RMSE", "adaptive RMSE", "share borrowed", "coverage"]
-    table("185 treated and 60 controls, with 200 of NSW's own controls as the external sample", headers, rows)
+        rows.append([label, *cells, *results.sources.iloc[0][["set_aside", "p_value"]]])
+    table("NSW with the CPS controls", ["", "experiment", "with borrowing", "rows set aside", "conflict p-value"], rows)
 
 
 def units():

@@ -25,24 +25,29 @@ print(pd.DataFrame({name: group[columns].astype(float).mean() for name, group in
 #
 # ## Combine the two
 #
-# The survey has a `treat` column of zeros, so it estimates only the earnings of the untreated. Earnings are skewed and
-# more variable among the treated, so we ask for a robust covariance.
+# The survey has a `treat` column of zeros, so it estimates only the earnings of the untreated.
 
 # %%
 formula = "re78 ~ treat + age + educ + black + hisp + marr + nodegree + re74 + re75"
-model = cs.MatrixWeighted.from_formula(formula, interventional=trial, observational=survey)
-results = model.fit(cov_type="HC1")
+model = cs.MatrixWeighted.from_formula(formula, interventional=trial, observational=survey, treatment="treat")
+results = model.fit()
 print(results.summary())
 
 # %% [markdown]
-# The sources conflict, even after adjustment. The effect of training borrows little, and stays near the
-# trial's estimate. Pooling the rows, as if they came from one study, nearly halves it:
+# The first table is the trial's own answer, which no external sample can change. The second is what borrowing adds.
+# The sources conflict, even after adjustment, so the effect borrows little. The respondents differ on most covariates:
+
+# %%
+results.plot_balance()
+
+# %% [markdown]
+# Pooling the rows, as if they came from one study, nearly halves the effect:
 
 # %%
 fits = {
     "trial alone": results.interventional,
-    "adaptive": results,
-    "pooled, usual interval": model.fit("pooled", cov_type="HC1", interval="wald"),
+    "with borrowing": results.borrowed,
+    "pooled": model.fit("pooled").borrowed,
 }
 cs.compare(fits).plot("treat").set_xlabel("Effect on earnings in 1978, dollars")
 
@@ -69,9 +74,9 @@ curve.plot()
 
 # %%
 external = controls.sample(200, random_state=0)
-small = cs.MatrixWeighted.from_formula(formula, trial.drop(external.index), external).fit(cov_type="HC1")
+small = cs.MatrixWeighted.from_formula(formula, trial.drop(external.index), external).fit()
 print(small.borrowing.loc[["treat"]].round(2))
-fits = {"60 controls": small.interventional, "60 and 200 external": small, "all 260": results.interventional}
+fits = {"60 controls": small.interventional, "60 and 200 external": small.borrowed, "all 260": results.interventional}
 cs.compare(fits).plot("treat").set_xlabel("Effect on earnings in 1978, dollars")
 
 # %% [markdown]
@@ -82,18 +87,22 @@ cs.compare(fits).plot("treat").set_xlabel("Effect on earnings in 1978, dollars")
 
 # %%
 plan = cs.MatrixWeighted.plan(200, 2000, effect=1800, sd=6500, controls_only=True, bias=range(-4000, 4001, 500))
-figure, axes = plt.subplots(1, 2, figsize=(8, 3.2), layout="constrained")
-for ax, name, label in zip(axes, ("rmse", "power"), ("Root mean squared error", "Power"), strict=True):
-    ax.plot(plan[name], label="with external controls")
-    ax.plot(plan[f"experiment_{name}"], linestyle="--", label="trial alone")
+figure, axes = plt.subplots(1, 3, figsize=(10, 3.2), layout="constrained")
+axes[0].plot(plan["experiment_rmse"], color="black")
+axes[0].plot(plan["rmse"], color="C0")
+for ax, name in zip(axes[1:], ("one_sided_error", "power"), strict=True):
+    ax.plot(plan[name], color="black", label="trial alone, the default test")
+    ax.plot(plan[f"borrowed_{name}"], color="C0", label="with borrowing")
+for ax, label in zip(axes, ("Root mean squared error", "False claims of a benefit", "Power"), strict=True):
     ax.set(xlabel="Bias of the external controls, dollars", ylabel=label)
-axes[1].legend(frameon=False)
-print(f"Coverage runs from {plan['coverage'].min():.1%} to {plan['coverage'].max():.1%}.")
+figure.legend(*axes[1].get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
+rows = cs.MatrixWeighted.plan(None, 2000, effect=1800, sd=6500, power=0.8, controls_only=True, bias=0)["rows"].item()
+print(f"The default test needs {rows} men for a power of 80%.")
 
 # %% [markdown]
 # ## Conclusion
 #
-# Training raised earnings by about \$1,600, with a 95% interval from a few hundred dollars to about \$3,000. The survey
+# Training raised earnings by about \$1,700, with a 95% interval from a few hundred dollars to about \$3,000. The survey
 # adds little to that, and the fit says so.
 #
 # ## What this cannot tell
@@ -102,5 +111,5 @@ print(f"Coverage runs from {plan['coverage'].min():.1%} to {plan['coverage'].max
 # - Only `treat` was randomised. The other coefficients describe the trial's population, and are not causal effects.
 # - The conflict test cannot say why the sources differ: a hidden cause, a curve that is not linear, or another way of
 #   measuring earnings.
-# - External controls are not free. A bias of one or two standard errors is too small to detect, and costs error and
-#   power, though not coverage.
+# - External controls are not free. A bias of one or two standard errors is too small to detect. It makes the
+#   combined estimate worse, and its interval err too often; the default interval is not affected.

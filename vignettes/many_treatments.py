@@ -88,14 +88,14 @@ axes[1].legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
 #
 # ## Intervals
 #
-# A much better estimate does not give a much shorter interval, if that interval must hold for every coefficient under
-# any bias. One that holds on average over the thirty can be shorter.
+# An interval that holds for every coefficient under any bias is the experiment's own. One that holds on average over
+# the thirty can be shorter, and one that trusts the priors shorter still.
 
 # %%
 kinds = {
-    "experiment": results.interventional.conf_int(),
     "valid": results.conf_int(),
     "average": results.conf_int(interval="average"),
+    "borrowed": results.conf_int(interval="borrowed"),
 }
 for name, limits in kinds.items():
     covered = sim.params.between(limits[0], limits[1]).sum()

@@ -151,6 +151,8 @@ class Plan:
         for total, mean in ((rows, np.zeros(size)), (self.observational, bias / self.sd * direction)):
             bread, df = np.linalg.inv(total * moments[: len(mean), : len(mean)]), total - len(mean)
             draws = mean + rng.standard_normal((count, len(mean))) @ np.linalg.cholesky(bread).T
+            if not fits:
+                draws += np.outer(_spread_evenly(rng, count) * bread[1, 1] ** 0.5 - draws[:, 1], bread[1] / bread[1, 1])
             fits.append(
                 Estimate(
                     draws, rng.chisquare(df, (count, 1, 1)) / df * bread, np.tile(bread, (count, 1, 1)), total, df=df
@@ -165,13 +167,20 @@ class Plan:
         self, rng: Any, count: int, rows: int, effect: float, bias: float
     ) -> tuple[Estimate, Estimate, np.ndarray]:
         """The same for logistic fits to drawn counts. As in a fit, an empty cell adds half an event to each arm."""
+        from scipy.stats import binom
+
         assert self.risk is not None
         risks, fits, errors = self.risk + np.array([0, effect]), [], []
         theirs = risks[:1] + bias if self.controls_only else risks + [0, bias]
         for total, own in ((rows, risks), (self.observational, np.clip(theirs, 0, 1))):
             treated = np.clip(round(total * self.treated), 1, total - 1)
             arms = np.array([total - treated, treated] if len(own) > 1 else [total])
-            events = rng.binomial(arms, own, (count, len(own)))
+            scores = rng.standard_normal((count, len(own)))
+            if not fits:
+                effect_axis = [-1, 1] / np.sqrt(arms * own * (1 - own))
+                effect_axis /= np.linalg.norm(effect_axis)
+                scores += np.outer(_spread_evenly(rng, count) - scores @ effect_axis, effect_axis)
+            events = binom.ppf(special.ndtr(scores), arms, own)
             added = 0.5 * ((events == 0) | (events == arms)).any(axis=1, keepdims=True)
             events, others = events + added, arms - events + added
             variances, coding = 1 / events + 1 / others, np.array([[1, 0], [-1, 1]])[: len(own), : len(own)]
@@ -212,3 +221,10 @@ class Plan:
             margin = critical_value(self.alpha, df) * np.sqrt(weight.covariance[:, 1:2, 1])
             limits["borrowed"] = estimate[:, None] + margin * [-1, 1]
         return {"fit": estimate, "experiment": own[:, 0]}, limits
+
+
+def _spread_evenly(rng: Any, count: int) -> np.ndarray:
+    """One normal draw from each of ``count`` equally likely slices. For the effect's own error, this takes most of the
+    simulation's noise out of its power and its one-sided error.
+    """
+    return special.ndtri((rng.permutation(count) + rng.random(count)) / count)

@@ -51,7 +51,9 @@ def balance(table: pd.DataFrame, ax: Any) -> Any:
         table.groupby("source", sort=False),
     )
     ax = plots.axes(ax, (7.2, 1.8 + 0.3 * len(names)))
-    overlap = ax.inset_axes((1.05, 0, 0.4, 1), sharey=ax)
+    panels = (ax.get_subplotspec() or ax.figure.add_gridspec()[0]).subgridspec(1, 2, width_ratios=(5, 2))
+    ax.set_subplotspec(panels[0])
+    overlap = ax.figure.add_subplot(panels[1], sharey=ax)
     for number, (label, own) in enumerate(sources):
         own, step = own.set_index("column").reindex(names), 0.6 / len(sources)
         height = np.arange(len(names)) + step * (number + 0.5) - 0.3
@@ -69,6 +71,8 @@ def balance(table: pd.DataFrame, ax: Any) -> Any:
 
 def ratios(tidy: dict[str, pd.DataFrame], names: list[str], scale: str, ax: Any) -> Any:
     """A forest plot on a logarithmic axis, with its line at 1."""
+    from matplotlib.ticker import LogLocator, MaxNLocator
+
     columns = ["estimate", "conf_low", "conf_high"]
     ax = plots.axes(ax, (6.4, min(1.4 + 0.45 * len(names), 14)))
     for number, (label, frame) in enumerate(tidy.items()):
@@ -78,7 +82,9 @@ def ratios(tidy: dict[str, pd.DataFrame], names: list[str], scale: str, ax: Any)
     ax.axvline(1, color="0.6", linewidth=0.8, zorder=0)
     ax.set_yticks(range(len(names)), [plots.text(name) for name in names])
     ax.set(ylim=(len(names) - 0.5, -0.5), xscale="log", xlabel=scale.replace("_", " ").capitalize())
+    decades = np.ptp(np.log10(ax.get_xlim()))
+    ax.xaxis.set_major_locator(MaxNLocator(6, steps=(1, 2, 5, 10)) if decades < 1 else LogLocator(subs=(1, 2, 5) if decades < 3 else (1,)))
     ax.xaxis.set_major_formatter("{x:g}")
-    ax.xaxis.set_minor_formatter("{x:g}" if np.ptp(np.log10(ax.get_xlim())) < 1.2 else "")
+    ax.minorticks_off()
     plots.legend(ax, loc="upper left", bbox_to_anchor=(1, 1))
     return ax

@@ -14,6 +14,7 @@ from causalstats.results.summary import cell, interval_headers
 
 _SIDES = {1: "lies above 0", 0: "holds 0", -1: "lies below 0"}
 _MOST_STRETCHES = 6
+_SETTLED = 0.05  # The share moves in steps, so within this many errors of a crossing a limit can cross back.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,7 +52,8 @@ class Sensitivity:
 
         stretches = [(0.0, int(side(np.zeros(1))[0]))]
         while len(stretches) < _MOST_STRETCHES:
-            start = _first(lambda bounds: side(bounds) != stretches[-1][1], stretches[-1][0], unit)
+            after = stretches[-1][0] + _SETTLED * unit * (len(stretches) > 1)
+            start = _first(lambda bounds: side(bounds) != stretches[-1][1], after, unit)
             if np.isinf(start):
                 break
             stretches.append((start, int(side(np.array([start]))[0])))
@@ -88,7 +90,7 @@ class Sensitivity:
         steps = [f"{_SIDES[first[1]]} {'if there is no bias' if later else 'under every bound'}"]
         steps += [f"{_SIDES[side]} from a bound of {cell(start)}" for start, side in later]
         notes = [
-            f"The interval {', and '.join(steps)}.",
+            f"The interval {'; it '.join(steps)}.",
             f"If the bias may be of any size, it is the experiment's own: {cell(estimate)}, "
             f"from {cell(low)} to {cell(high)}.",
         ]

@@ -39,16 +39,16 @@ def withheld(design: Design, treatment: tuple[int, ...], declared: bool) -> set[
     If the treatment was not declared, every term that could be it is left out.
     """
     layout, exog, fixed = design.layout, experiment_rows(design).exog, fixed_outside(design)
-    terms, suspects = _terms(layout), set(treatment)
-    for columns in () if declared else terms[: terms.index(treatment)] if suspects <= fixed else terms:
+    terms, candidates = _terms(layout), [treatment]
+    for columns in () if declared else terms[: terms.index(treatment)] if set(treatment) <= fixed else terms:
         if all(len(pd.unique(exog[:, at])) <= _FEW_VALUES for at in columns):
-            suspects.update(columns)
-    suspects |= reading(layout, variables(layout, suspects))
-    # A product with the treatment that was made by hand is constant in one arm.
-    arms = np.unique(exog[:, treatment], axis=0, return_inverse=True)[1].ravel()
-    for arm in range(arms.max() + 1) if arms.max() < MOST_ARMS else ():
-        suspects.update(np.flatnonzero(np.ptp(exog[arms == arm], axis=0) == 0).tolist())
-    return suspects | fixed
+            candidates.append(columns)
+    found = fixed | reading(layout, variables(layout, [at for columns in candidates for at in columns]))
+    for columns in candidates:  # A product with the treatment that was made by hand is constant in one arm.
+        arms = np.unique(exog[:, columns], axis=0, return_inverse=True)[1].ravel()
+        for arm in np.flatnonzero(np.bincount(arms) > _FEW_VALUES) if arms.max() < MOST_ARMS else ():
+            found.update(np.flatnonzero(np.ptp(exog[arms == arm], axis=0) == 0).tolist())
+    return found
 
 
 def variables(layout: Layout, columns: Collection[int]) -> list[str]:

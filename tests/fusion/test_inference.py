@@ -2,13 +2,15 @@
 
 import numpy as np
 import pytest
+import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from scipy import stats
 
 from benchmarks.fusion_coverage import draw
+from causalstats.exceptions import OptionError
 from causalstats.fusion import MatrixWeighted
 from causalstats.fusion.intervals import Leaning
-from causalstats.simulate.fusion import confounded
+from causalstats.simulate.fusion import confounded, external_controls
 
 FORMULA = "y ~ treat + age + dose + site"
 KINDS = ("valid", "borrowed", "leaning", "wald")
@@ -105,7 +107,7 @@ def test_sensitivity_runs_from_precision_weighting_to_the_experiment():
     assert_allclose(limits[2], 0.3 + 0.2 * normal)
     assert_allclose(limits[1], results.conf_int(max_bias=0.1)[0])
     assert results.conf_int(max_bias=curve.breakdown)[0, 0] == pytest.approx(0, abs=1e-3)
-    assert curve.least_bias == 0 and "lies above 0 if there is no bias, and holds 0 from" in str(curve)
+    assert curve.least_bias == 0 and "lies above 0 if there is no bias; it holds 0 from" in " ".join(str(curve).split())
 
 
 def test_sensitivity_says_which_bounds_the_data_reject():
@@ -129,3 +131,64 @@ def test_a_fit_that_borrows_nothing_has_the_experiments_robust_errors(frames):
     biased = frames[1].assign(y=frames[1]["y"] + 1e4 * (frames[1]["treat"] - frames[1]["dose"]))
     results = MatrixWeighted.from_formula("y ~ treat + dose", frames[0], biased, clusters="ward").fit()
     assert_allclose(results.bse, results.interventional.bse, rtol=1e-3)
+
+
+@pytest.mark.parametrize("drift", [-3, -0.4, 0, 0.4])
+def test_the_default_is_the_experiments_robust_test_under_any_drift(drift):
+    trial, registry = external_controls((160, 40, 600), drift=drift)
+    trial["y"] *= 3 - 2 * trial["treat"]
+    results = MatrixWeighted.from_formula("y ~ treat", trial, registry).fit()
+    welch = stats.ttest_ind(trial["y"][:160], trial["y"][160:], equal_var=False)
+    test = results.t_test("treat = 0", alternative="larger")
+    assert test.statistic.item() == pytest.approx(welch.statistic) == results.tidy()["statistic"][1]
+    df = (1 / 160 + 1 / 40) ** 2 / (1 / 160**2 / 159 + 1 / 40**2 / 39)
+    assert test.pvalue == pytest.approx(stats.t.sf(welch.statistic, df), rel=0.01)
+    assert results.conf_int().equals(results.interventional.conf_int())
+    assert_allclose(results.interventional.bse, smf.ols("y ~ treat", trial).fit().bse)
+    registry = registry.assign(y=0.5 * registry["y"] + 1)
+    assert_allclose(MatrixWeighted.from_formula("y ~ treat", trial, registry).fit().conf_int(), results.conf_int())
+
+
+def test_the_conflict_test_holds_its_size_with_unequal_arms_and_variances():
+    rng, treat, rejected = np.random.default_rng(0), np.arange(150) >= 30, []
+    own, other = np.column_stack([np.ones(150), treat]), np.tile([1.0, 0.0], (300, 1))
+    for _ in range(150):
+        model = MatrixWeighted((rng.normal(size=150) * (3 - 2 * treat), own), (3 * rng.normal(size=300), other))
+        rejected.append([model.fit("interventional", kind).conflict_test.pvalue < 0.05 for kind in (None, "nonrobust")])
+    assert np.mean(rejected, axis=0)[0] < 0.09 < 0.15 < np.mean(rejected, axis=0)[1]
+
+
+def test_the_summarys_numbers_agree(tmp_path):
+    results = MatrixWeighted.from_formula("y ~ age + marker + treat", *external_controls()).fit()
+    alone, borrowed = ([cell.data for cell in table[1]] for table in results.summary().tables[1:3])
+    assert alone[0] == borrowed[0] == "treat" and alone[-1] == "150"
+    (estimate, error, score, pvalue, low, high), other = map(float, alone[1:-1]), [*map(float, borrowed[4:])]
+    assert_allclose([score, (low + high) / 2], [estimate / error, estimate], atol=0.002)
+    assert_allclose([pvalue, low, high], [results.pvalues["treat"], *results.conf_int().loc["treat"]], atol=0.001)
+    assert_allclose(other[:2], results.conf_int(interval="borrowed").loc["treat"], atol=1e-4)
+    assert other[2] == pytest.approx(150 * ((high - low) / (other[1] - other[0])) ** 2, abs=1)
+    assert other[2] == pytest.approx(150 + results.borrowing.loc["treat", "extra_rows"], abs=0.5)
+    assert_allclose(results.sensitivity(max_bias=np.inf).table[["conf_low", "conf_high"]], [[low, high]], atol=1e-4)
+    results.report(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert all(f"<h2>{name}" in page for name in ("Estimand", "Rows by source and arm", "Balance", "Sensitivity"))
+
+
+def test_the_plan_shows_the_leaning_intervals_one_sided_error():
+    table = MatrixWeighted.plan(300, 1500, effect=0.15, risk=0.3, controls_only=True, bias=[-0.08, 0.1], reps=10_000)
+    assert table["one_sided_error"].max() < 0.03 < 0.038 < table["leaning_one_sided_error"].max() < 0.052
+    assert table["leaning_power"].min() < table["power"].min() - 0.08
+
+
+@pytest.mark.parametrize(("options", "rows"), [({"effect": -1, "sd": 2}, 128), ({"effect": 0.2, "risk": 0.3}, 190)])
+def test_the_planned_size_is_the_textbooks(options, rows):
+    table = MatrixWeighted.plan(None, 1000, power=0.8, bias=0, **options)
+    assert table["rows"].item() == pytest.approx(rows, rel=0.06) and table["power"].item() == pytest.approx(
+        0.8, abs=0.03
+    )
+
+
+@pytest.mark.parametrize("options", [{"risk": 0.9}, {"power": 0.8}, {"risk": 0.3, "bias": 0.6}, {"risk": 0.3, "sd": 2}])
+def test_impossible_plans_are_refused(options):
+    with pytest.raises(OptionError, match="risk|power"):
+        MatrixWeighted.plan(100, 1000, effect=0.2, **options)

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose, assert_array_equal
 
 import causalstats as cs
@@ -197,3 +198,38 @@ def test_plots_show_the_results(frames):
     assert_allclose(results.plot_cv().lines[0].get_ydata(), results.cv_path["loss"])
     curve = results.sensitivity("treat")
     assert_allclose(curve.plot().lines[0].get_ydata(), curve.table["estimate"])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("method", ["ridge", "lasso"])
+@pytest.mark.parametrize("bound", [(None, None), (-1e300, 1e300), (1e15, 1e16)])
+def test_huge_penalties_and_bounds_are_solved(method, bound):
+    model = MatrixWeighted(*((sim := confounded(3)).interventional, sim.observational))
+    assert_allclose(
+        model.fit(method, penalty=1e300, bias_bounds={"x1": bound}).delta, [max(bound[0] or 0, 0), 0, 0], atol=1e-9
+    )
+    assert np.isfinite(model.fit(method, bias_bounds={"x1": bound}).params).all()
+
+
+@pytest.mark.parametrize("method", ["adaptive", "lasso", "pooled", "interventional_ridge"])
+def test_the_scale_of_each_sources_weights_changes_nothing(frames, method):
+    scaled = [frame.assign(weight=frame["weight"] * factor) for frame, factor in zip(frames, (1e-4, 1e6), strict=True)]
+    first, second = (
+        MatrixWeighted.from_formula(FORMULA, *own, weights="weight").fit(method) for own in (frames, scaled)
+    )
+    assert_allclose(first.tidy().iloc[:, 1:], second.tidy().iloc[:, 1:], rtol=1e-6)
+
+
+@pytest.mark.parametrize("method", ["adaptive", "lasso"])
+def test_an_exposure_changes_only_the_unit_of_the_rate(frames, method):
+    timed = [frame.assign(months=12 * frame["weight"]) for frame in frames]
+    models = [
+        MatrixWeighted.from_formula("count ~ treat + dose", *timed, family="poisson", exposure=own)
+        for own in ("weight", "months")
+    ]
+    years, months = (model.fit(method) for model in models)
+    assert_allclose(years.params - months.params, [np.log(12), 0, 0], atol=1e-6)
+    assert_allclose(
+        years.interventional.params,
+        smf.poisson("count ~ treat + dose", timed[0], exposure=timed[0]["weight"]).fit(disp=0).params,
+    )
