@@ -63,10 +63,8 @@ def from_design(
     _refuse_idle_options(options, design.layout, [design.basis.kept[own.estimated] for own in covered])
 
     refit = FusionRefit(design, options, fits, covered, limits, table)
-    evidence, robust_fits = (
-        refit.evidence(),
-        fits if chosen or fits.cov_type != "nonrobust" else fits.with_covariance(ROBUST),
-    )
+    robust_fits = fits if chosen or fits.cov_type != "nonrobust" else fits.with_covariance(ROBUST)
+    evidence = refit.evidence()
     experiment = _experiment(fits, robust_fits)
     robust = evidence if robust_fits is fits else _robust_evidence(evidence, refit, robust_fits)
     weight = METHODS[options.method](evidence, options)
@@ -150,14 +148,13 @@ def _observational(fits: Regressions, own: Coverage) -> Results:
 
 def _robust_evidence(evidence: Evidence, refit: FusionRefit, robust: Regressions) -> Evidence:
     """The same with sandwiches. A source whose own error is negligible is not read again for one."""
-    shares = [
-        ratio(diagonal(source.covariance), diagonal(evidence.comparison.variance)[:, span])
-        for source, span in zip(evidence.sources, evidence.spans, strict=True)
-    ]
+    shares = ratio(
+        diagonal(evidence.sources[0].covariance), diagonal(evidence.comparison.variance)[:, evidence.spans[0]]
+    )
+    negligible = len(evidence.sources) == 1 and shares.max() < _NEGLIGIBLE
 
     def fit(sample: int | None, columns: np.ndarray) -> Estimate:
-        negligible = sample and len(shares) == 1 and shares[0].max() < _NEGLIGIBLE
-        return (refit.fits if negligible else robust)(sample, columns)
+        return (refit.fits if negligible and sample != EXPERIMENT else robust)(sample, columns)
 
     return gather(robust.design, refit.covered, fit, refit.options.ignore)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from causalstats.fusion.evidence import Evidence
+from causalstats.fusion.evidence import Evidence, External
 from causalstats.inference.hypothesis import TestResult
 
 
@@ -20,11 +20,18 @@ def conflict_tests(evidence: Evidence, dfs: list[float], by_row: bool) -> tuple[
     """
     hotelling = bool(np.isfinite(evidence.experiment.support)) and not by_row
     evidence = evidence.steadied() if by_row else evidence
-    together = _test(evidence, dfs[0], min(dfs[1:]), hotelling)
-    if len(evidence.sources) == 1:
-        return together, [together]
-    alone = (replace(evidence, sources=(source,)) for source in evidence.sources)
-    return together, [_test(own, dfs[0], df, hotelling) for own, df in zip(alone, dfs[1:], strict=True)]
+    alone = (replace(evidence, sources=(source,)) for source in evidence.sources) if len(dfs) > 2 else [evidence]
+    each = [_test(own, dfs[0], df, hotelling) for own, df in zip(alone, dfs[1:], strict=True)]
+    if len(each) == 1:
+        return each[0], each
+    sources = tuple(_for_inverting(source, df) for source, df in zip(evidence.sources, dfs[1:], strict=True))
+    return _test(replace(evidence, sources=sources), dfs[0], min(dfs[1:]), hotelling), each
+
+
+def _for_inverting(source: External, df: float) -> External:
+    """The inverse of an estimated covariance is too large on average, and over many small sources that adds up."""
+    lost = 2 / df if np.isinf(source.support) else (len(source.columns) + 1) / source.support
+    return replace(source, covariance=source.covariance / max(1 - lost, 0.25))
 
 
 def _test(evidence: Evidence, own_df: float, other_df: float, hotelling: bool) -> TestResult:

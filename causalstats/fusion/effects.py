@@ -15,6 +15,7 @@ from scipy import special
 from causalstats.data import Design, Rows
 from causalstats.exceptions import OptionError, choose
 from causalstats.fusion.algebra import ratio
+from causalstats.fusion.anchored import recast
 from causalstats.fusion.arms import Arms
 from causalstats.fusion.effect_results import AverageEffect, Contrasts
 from causalstats.fusion.folds import EXPERIMENT, experiment_rows
@@ -23,8 +24,10 @@ from causalstats.inference.blocks import Block
 from causalstats.inference.covariance import CLUSTERED, summed_squares
 from causalstats.inference.freedom import Freedom
 from causalstats.inference.points import Contributions, Point
+from causalstats.inference.regression import Regression
 from causalstats.inference.resampling import Refit, Statistics
 from causalstats.likelihoods import Likelihood
+from causalstats.results import Results
 
 Map = Callable[[np.ndarray], np.ndarray]
 SCALES: dict[str, tuple[Map, Map]] = {
@@ -127,102 +130,121 @@ def average_effect(
 ) -> AverageEffect:
     """See ``FusionResults.average_effect``."""
     design, rows, alone = fit.design, fit.experiment, results.interventional._tested
-    arms, every = Arms.of(fit, results.treatment_columns, treatment, by, reference), np.arange(len(design.basis.kept))
-    regression = fit.fits.regression(EXPERIMENT, every)
+    arms = Arms.of(fit, results.treatment_columns, treatment, by, reference)
+    regression = fit.fits.regression(EXPERIMENT, np.arange(len(design.basis.kept)))
     refit = EffectRefit(design, fit, arms, regression.likelihood, choose("scale", scale, SCALES))
     outcomes = rows.endog + arms.removed
     if scale == "odds_ratio" and not 0 <= outcomes.min() <= outcomes.max() <= 1:
         raise OptionError(f"An odds ratio needs an outcome between 0 and 1, and {design.layout.outcome!r} is not.")
-    means = refit.means(
-        alone.coefficients[None], results.coefficients[None], slice(None), rows.weights_at()[None], rows.endog
-    )[:, 0]
+    params = alone.coefficients[None], results.coefficients[None]
+    own, combined = refit.means(*params, slice(None), rows.weights_at()[None], rows.endog)[:, 0]
 
-    # An observation's influence on the coefficients, in the caller's units, and on the cells' means.
-    point = Point(every, regression.coefficients, likelihood=regression.likelihood)
-    on_params = (
-        Contributions.of(rows, design.basis, design.likelihood, point).scores()
-        @ regression.bread
-        @ design.basis.matrix.T
+    noise, identity = _Noise.of(refit, regression, alone), np.eye(len(results.weights))
+    size, model_based = len(noise.df), np.nan_to_num(results.interventional.covariance)
+    freedom = Freedom(
+        np.eye(size), np.zeros((0, size)), alone.df, np.eye(size), np.zeros(size), each=np.nan_to_num(noise.df, nan=1)
     )
-    on_means, slopes = _influence(refit, alone.coefficients, on_params)
-    clusters = rows.clusters if alone.cov_type in CLUSTERED else None
-    units = _units(arms, rows, clusters)
-
-    def squares(values: np.ndarray) -> np.ndarray:
-        return summed_squares(values, np.ones((1, len(rows))), rows.frequencies_at()[None], clusters)[0][0]
-
-    def covariance(weights: np.ndarray, of_params: np.ndarray) -> np.ndarray:
-        """What comes through the coefficients has their own covariance, with its small-sample correction."""
-        through = on_params @ weights.T @ slopes.T
-        rest = on_means - on_params @ slopes.T
-        rest = rest * np.sqrt(units / np.maximum(units - 1, 1)) if by is not None else rest
-        return squares(through + rest) - squares(through) + slopes @ np.nan_to_num(of_params) @ slopes.T
-
-    differences = np.eye(len(units))[arms.pairs[0]] - np.eye(len(units))[arms.pairs[1]]
-    df = np.broadcast_to(alone._df(differences @ slopes), len(differences))
-    if by is not None and alone.use_t:  # A small cell leaves few degrees of freedom, whatever the model pools.
-        sizes = np.maximum(units[arms.pairs], 2)
-        df = np.minimum(df, np.sum(1 / sizes, axis=0) ** 2 / np.sum(1 / (sizes**2 * (sizes - 1)), axis=0))
-    known = (units[arms.pairs] > 1).all(axis=0) & ~np.isnan(df)
-
-    def fields(cell_means: np.ndarray, of_means: np.ndarray) -> dict[str, Any]:
-        effects = refit.contrast(cell_means)
-        with np.errstate(invalid="ignore", divide="ignore"):
-            gradient = differences * np.nan_to_num(SCALES[scale][1](cell_means), posinf=0.0, neginf=0.0)
-        gradient, shown = gradient * (1.0 if scale == "difference" else effects[:, None]), known & ~np.isnan(effects)
-        return {
-            "coefficients": effects,
-            "covariance": np.where(
-                shown[:, None] & shown, np.nan_to_num(gradient) @ of_means @ np.nan_to_num(gradient).T, np.nan
-            ),
-            "cell_means": cell_means,
-            "cell_errors": np.where(units > 1, np.sqrt(np.maximum(of_means.diagonal(), 0.0)), np.nan),
-        }
-
-    own = covariance(np.eye(len(results.weights)), alone.covariance)
-    removed = (
-        slopes
-        @ (np.eye(len(results.weights)) - results.weights)
-        @ np.nan_to_num(results.interventional.covariance)
-        @ slopes.T
+    experiment = Contrasts(
+        estimator="Average effect",
+        layout=arms.layout,
+        samples=alone.samples,
+        notes=arms.notes,
+        **{name: getattr(alone, name) for name in ("cov_type", "df", "df_resid", "guarantee")},
+        freedom=freedom if alone.use_t else None,
+        aliases=np.zeros((0, size)),
+        cautions=(),
+        scale=scale,
+        treatment=arms.name,
+        arms=arms.values,
+        by=arms.by,
+        groups=arms.groups,
+        cell_rows=_units(arms, rows, None),
+        **noise.estimates(own, noise.of_means(identity, alone.covariance)),
     )
-    whole = own + slopes @ np.nan_to_num(results.interventional.covariance - alone.covariance) @ slopes.T
-    size, cell_rows = len(df), np.bincount(arms.cell[arms.cell >= 0], rows.frequencies_at()[arms.cell >= 0], len(units))
-    shared = {
-        "estimator": "Average effect",
-        "layout": arms.layout,
-        "notes": arms.notes,
-        "cov_type": alone.cov_type,
-        "df": alone.df,
-        "df_resid": alone.df_resid,
-        "freedom": Freedom(
-            np.eye(size), np.zeros((0, size)), alone.df, np.eye(size), np.zeros(size), each=np.where(known, df, 1.0)
-        )
-        if alone.use_t
-        else None,
-        "guarantee": alone.guarantee,
-        "aliases": np.zeros((0, size)),
-        "cautions": (),
-        "scale": scale,
-        "treatment": arms.name,
-        "arms": arms.values,
-        "by": arms.by,
-        "groups": arms.groups,
-        "cell_rows": cell_rows,
-    }
-    experiment = Contrasts(**shared, **fields(means[0], own), samples=alone.samples)
-    shares = ratio(*(fields(means[0], matrix)["covariance"].diagonal() for matrix in (removed, whole)))
-    return AverageEffect(
-        **shared,
-        **fields(means[1], covariance(results.weights, results.borrowed.covariance)),
+    removed, whole = (
+        noise.slopes @ (identity - results.weights) @ model_based @ noise.slopes.T,
+        noise.of_means(identity, model_based),
+    )
+    return recast(
+        experiment,
+        AverageEffect,
+        **noise.estimates(combined, noise.of_means(results.weights, results.borrowed.covariance)),
         samples=results.samples,
         interventional=experiment,
         method=results.method,
-        shares=shares,
+        shares=ratio(*(noise.estimates(own, matrix)["covariance"].diagonal() for matrix in (removed, whole))),
         score_gain=results.score_gain,
         refit=refit,
         fit=results,
     )
+
+
+@dataclass(frozen=True, eq=False)
+class _Noise:
+    """The sampling error of the cells' means.
+
+    Attributes
+    ----------
+    on_params : (rows, columns) one observation's influence on the experiment's coefficients
+    slopes : (cells, columns) the derivatives of the cells' mean predictions
+    direct : (rows, cells) its influence on their means, other than through the coefficients
+    units : (cells,) the independent observations or clusters in each
+    df : (contrasts,), NaN where the residuals cannot show the error
+    """
+
+    refit: EffectRefit
+    clusters: np.ndarray | None
+    on_params: np.ndarray
+    slopes: np.ndarray
+    direct: np.ndarray
+    units: np.ndarray
+    df: np.ndarray
+
+    @classmethod
+    def of(cls, refit: EffectRefit, regression: Regression, alone: Results) -> "_Noise":
+        design, rows, arms = refit.design, refit.experiment, refit.arms
+        point = Point(np.arange(len(design.basis.kept)), regression.coefficients, likelihood=regression.likelihood)
+        scores = Contributions.of(rows, design.basis, design.likelihood, point).scores()
+        on_params = scores @ regression.bread @ design.basis.matrix.T
+        on_means, slopes = _influence(refit, alone.coefficients, on_params)
+        clusters = rows.clusters if alone.cov_type in CLUSTERED else None
+        direct, units = on_means - on_params @ slopes.T, _units(arms, rows, clusters)
+        df = np.broadcast_to(alone._df(slopes[arms.pairs[0]] - slopes[arms.pairs[1]]), arms.pairs.shape[1])
+        if arms.by:  # A small cell has small residuals and few degrees of freedom, whatever the model pools.
+            direct, sizes = direct * np.sqrt(units / np.maximum(units - 1, 1)), np.maximum(units[arms.pairs], 2)
+            welch = np.sum(1 / sizes, axis=0) ** 2 / np.sum(1 / (sizes**2 * (sizes - 1)), axis=0)
+            df = np.minimum(df, welch) if alone.use_t else df
+        return cls(
+            refit, clusters, on_params, slopes, direct, units, np.where((units[arms.pairs] > 1).all(axis=0), df, np.nan)
+        )
+
+    def of_means(self, weights: np.ndarray, of_params: np.ndarray) -> np.ndarray:
+        """Their covariance, for coefficients with this weight on the experiment's, and with this covariance.
+
+        What comes through the coefficients is taken from the latter, which has the small-sample correction.
+        """
+        through, counts = self.on_params @ weights.T @ self.slopes.T, self.refit.experiment.frequencies_at()[None]
+        whole, part = (
+            summed_squares(own, np.ones_like(counts), counts, self.clusters)[0][0]
+            for own in (through + self.direct, through)
+        )
+        return whole - part + self.slopes @ np.nan_to_num(of_params) @ self.slopes.T
+
+    def estimates(self, means: np.ndarray, covariance: np.ndarray) -> dict[str, Any]:
+        """The fields of a result that follow from the cells' means and their covariance, by the delta method."""
+        refit, cells = self.refit, np.eye(len(means))
+        effects = refit.contrast(means)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            slopes = np.nan_to_num(SCALES[refit.scale][1](means), posinf=0.0, neginf=0.0)
+        gradient = (cells[refit.arms.pairs[0]] - cells[refit.arms.pairs[1]]) * slopes
+        gradient *= 1.0 if refit.scale == "difference" else np.nan_to_num(effects)[:, None]
+        known = ~np.isnan(self.df + effects)
+        return {
+            "coefficients": effects,
+            "covariance": np.where(known[:, None] & known, gradient @ covariance @ gradient.T, np.nan),
+            "cell_means": means,
+            "cell_errors": np.where(self.units > 1, np.sqrt(np.maximum(covariance.diagonal(), 0.0)), np.nan),
+        }
 
 
 def _influence(refit: EffectRefit, params: np.ndarray, on_params: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

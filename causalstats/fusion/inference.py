@@ -115,6 +115,11 @@ class CombinedInference(Anchored):
         between = (values - contrasts @ self.coefficients) * (values - family.limits(1.0)[0].mean(axis=1)) <= 0
         return np.where(between, 1.0, np.minimum(family.pvalue(values)[0], 1.0))
 
+    def _one_sided(self, contrasts: np.ndarray, values: np.ndarray, larger: bool) -> np.ndarray:
+        if self.max_bias is None:
+            return super()._one_sided(contrasts, values, larger)
+        return self._family(contrasts).one_sided(values, larger)[0]
+
     def _joint(self, contrasts: np.ndarray, values: np.ndarray, use_f: bool) -> Any:
         if self._family is None:
             return super()._joint(contrasts, values, use_f)

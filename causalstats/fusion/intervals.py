@@ -105,6 +105,11 @@ class Bounded:
         score, bias = np.abs(_standardised(values - self.estimate, self.error)), ratio(self.bias, self.error)
         return special.stdtr(self.df, bias - score) + special.stdtr(self.df, -bias - score)
 
+    def one_sided(self, values: np.ndarray, larger: bool) -> np.ndarray:
+        """The whole bias may lie on one side, so this is more than half of ``pvalue``."""
+        score = _standardised(self.estimate - values, self.error) * (1 if larger else -1)
+        return special.stdtr(self.df, ratio(self.bias, self.error) - score)
+
 
 def average_covariance(
     comparison: Comparison, shift: np.ndarray, posterior: np.ndarray, slopes: np.ndarray

@@ -112,7 +112,7 @@ def declarations(options: Options, names: tuple[str, ...], compared: np.ndarray)
 
 def between_studies(deviations: Any) -> list[str]:
     varying = [f"{name} {value:.3g}" for name, value in deviations.items() if value > 0]
-    text = f"The sources vary beyond chance, with between-study standard deviations of {', '.join(varying[:6])}"
+    text = f"The between-study standard deviations are estimated as {', '.join(varying[:6])}"
     return (
         [f"{text}{' and more' * (len(varying) > 6)}. The experiment counts as one more such study."] if varying else []
     )

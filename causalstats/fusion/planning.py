@@ -145,7 +145,8 @@ class Plan:
         """Both fits for unit noise and no effect, and the robust standard error of the experiment's first effect."""
         size = self.treatments + 1
         means = np.append(1.0, np.full(size - 1, self.treated))
-        moments, fits = np.outer(means, means) + np.diag(means * (1 - means)), []
+        moments = np.outer(means, means) + np.diag(means * (1 - means))
+        fits: list[Estimate] = []
         # Treated and untreated keep their mean outcome overall, unless the untreated are all that there is.
         direction = np.ones(1) if self.controls_only else np.append(-self.treated * (size - 1), np.ones(size - 1))
         for total, mean in ((rows, np.zeros(size)), (self.observational, bias / self.sd * direction)):
@@ -170,7 +171,8 @@ class Plan:
         from scipy.stats import binom
 
         assert self.risk is not None
-        risks, fits, errors = self.risk + np.array([0, effect]), [], []
+        risks, errors = self.risk + np.array([0, effect]), []
+        fits: list[Estimate] = []
         theirs = risks[:1] + bias if self.controls_only else risks + [0, bias]
         for total, own in ((rows, risks), (self.observational, np.clip(theirs, 0, 1))):
             treated = np.clip(round(total * self.treated), 1, total - 1)

@@ -44,20 +44,19 @@ class FusionRefit(Refit):
 
     @property
     def shortcuts(self) -> tuple[str, ...]:
-        taken = {
-            "The prognostic score is not trained again; to the experiment it is a fixed covariate.": isinstance(
-                self.design.layout, ScoredLayout
-            ),
-            "The external rows that the fit set aside stay out.": self.limits is not None,
-            "An arm without events has none in any replicate, so rely on the fit's own interval for it.": self.padded,
-            "Each row keeps its fold of the cross-validation.": self.options.folds is not None,
-            "The bias comes from a path solver, in place of cvxpy.": "bias_bounds"
-            in METHODS[self.options.method].options
-            and (self.options.method != "plugin" or bool(self.options.bounds)),
-            "The weight uses the plain cluster covariance in place of CR2.": self.fits.cov_type == "CR2"
-            and self.design.likelihood.least_squares,
-        }
-        return tuple(sentence for sentence, holds in taken.items() if holds)
+        options, own = self.options, METHODS[self.options.method].options
+        scored = isinstance(self.design.layout, ScoredLayout)
+        convex = "bias_bounds" in own and ("penalty" in own or bool(options.bounds))
+        uncorrected = self.fits.cov_type == "CR2" and self.design.likelihood.least_squares
+        taken = [
+            (scored, "The prognostic score is not trained again; to the experiment it is a fixed covariate."),
+            (self.limits is not None, "The external rows that the fit set aside stay out."),
+            (self.padded, "An arm without events has none in any replicate, so rely on the fit's own interval for it."),
+            (options.folds is not None, "Each row keeps its fold of the cross-validation."),
+            (convex, "The bias comes from a path solver, in place of cvxpy."),
+            (uncorrected, "The weight uses the plain cluster covariance in place of CR2."),
+        ]
+        return tuple(sentence for holds, sentence in taken if holds)
 
     @property
     def padded(self) -> bool:

@@ -192,3 +192,10 @@ def test_the_planned_size_is_the_textbooks(options, rows):
 def test_impossible_plans_are_refused(options):
     with pytest.raises(OptionError, match="risk|power"):
         MatrixWeighted.plan(100, 1000, effect=0.2, **options)
+
+
+def test_a_bounded_one_sided_test_allows_for_the_whole_bias_on_that_side():
+    """With exact external data that are off by the bound, the truth must not be rejected."""
+    results = MatrixWeighted.from_estimates((0.2, 1.0), (0.2, 1e-4)).fit(max_bias=0.2)
+    assert results.t_test([1], alternative="larger").pvalue == pytest.approx(0.5, abs=0.01)
+    assert results.t_test(([1], 0.4), alternative="smaller").pvalue == pytest.approx(0.5, abs=0.01)

@@ -158,3 +158,12 @@ def test_bad_sources_are_named(frames):
         MatrixWeighted.from_estimates((0.0, 1.0), [(0.0, 1.0)] * 2, cross_covariance=0.1)
     results = MatrixWeighted.from_estimates((0.0, 1.0), {"a": (0.1, 1.0), "b": (-np.inf, np.inf)}).fit()
     assert "Left out" in " ".join(results.notes) and results.sources.index.tolist() == ["a"]
+
+
+def test_the_joint_conflict_test_holds_its_size_with_many_small_sources():
+    rng, pvalues = np.random.default_rng(0), []
+    for _ in range(12):
+        columns = [np.column_stack([np.ones(rows), rng.normal(size=(rows, 2))]) for rows in (150, *[40] * 40)]
+        trial, *others = ((rng.normal(size=len(own)), own) for own in columns)
+        pvalues.append(MatrixWeighted(trial, others).fit("interventional").conflict_test.pvalue)
+    assert np.median(pvalues) > 0.25
