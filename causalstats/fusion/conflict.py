@@ -30,7 +30,8 @@ def conflict_tests(evidence: Evidence, dfs: list[float], by_row: bool) -> tuple[
 
 def _for_inverting(source: External, df: float) -> External:
     """The inverse of an estimated covariance is too large on average, and over many small sources that adds up."""
-    lost = 2 / df if np.isinf(source.support) else (len(source.columns) + 1) / source.support
+    # A steadied sandwich is about half as noisy as a plain one, which has a third of the rows' degrees of freedom.
+    lost = (2 if np.isinf(source.support) else 1.5 * (len(source.columns) + 1)) / df
     return replace(source, covariance=source.covariance / max(1 - lost, 0.25))
 
 
