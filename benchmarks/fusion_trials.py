@@ -66,7 +66,7 @@ def kinds():
         treated=0.75,
         controls_only=True,
         bias=np.array(DRIFTS) / 37.5**0.5,
-        reps=100_000,
+        reps=20_000,
         seed=SEED,
     )
     columns = [f"{kind}{name}" for name in ("one_sided_error", "power") for kind in ("", "leaning_", "borrowed_")]
@@ -91,7 +91,7 @@ def conflict():
         (10, 100, (1, 1)),
     ):
         rng, treat, found = np.random.default_rng([SEED, size]), 1.0 * (np.arange(200) >= controls), []
-        for _ in range(_repeats(2000)):
+        for _ in range(_repeats(600)):
             own, other = (
                 np.column_stack([np.ones(len(arm)), arm, rng.normal(size=(len(arm), size))])
                 for arm in (treat, np.zeros(800))
@@ -127,13 +127,13 @@ class LinearAndTrees:
 
 
 def trials():
-    """Each external sample serves several trials, with a score that is trained on it once."""
+    """Each external sample serves 25 trials."""
     if (folder := data_folder()) is None:
         return
     lines = []
     for name, (outcome, covariates, truth, draw) in _real_trials(folder).items():
         rng, formula, found = np.random.default_rng(SEED), f"{outcome} ~ treat + {' + '.join(covariates)}", []
-        for _ in range(_repeats(40)):
+        for _ in range(_repeats(40 if name.startswith("ACTG") else 8)):
             external, draw_trial = draw(rng)
             learner = _Remembering(LinearAndTrees())
             for _ in range(25):
@@ -175,7 +175,7 @@ def effects():
         means = link(np.array([[_true_mean(own.assign(arm=arm), family).mean() for arm in "abc"] for own in groups]))
         truth, rng, found = (means[:, 1:] - means[:, :1]).ravel(), np.random.default_rng(SEED), []
         truth = truth if scale == "difference" else np.exp(truth)
-        for repeat in range(_repeats(2000)):
+        for repeat in range(_repeats(1000)):
             trial, registry = (
                 _with_outcome(rng, own, family) for own in (_patients(rng, 400), _patients(rng, 800).assign(arm="a"))
             )
@@ -303,7 +303,7 @@ def studies():
     lines = []
     for spread in (0.0, 0.1, 0.3, 0.6):
         rng, found = np.random.default_rng(SEED), []
-        for _ in range(_repeats(1000)):
+        for _ in range(_repeats(200)):
             samples = [
                 _sample(rng, 60 if number else 80, 0, "external controls" if number else "") for number in range(11)
             ]
@@ -330,7 +330,7 @@ def overlap():
         "x ~ N(0, 4)": lambda rng: rng.normal(0, 4, 600),
     }.items():
         rng, found = np.random.default_rng(SEED), []
-        for _ in range(_repeats(1000)):
+        for _ in range(_repeats(300)):
             x, treat = np.append(rng.normal(size=750), far(rng)), np.arange(1350) < 100
             exog, endog = np.column_stack([np.ones(1350), treat, x]), x + 0.15 * x**2 + rng.normal(size=1350)
             every, near = (
