@@ -52,7 +52,12 @@ def development():
         panel("mlmRev", "Exam", "normexam", "standLRT + sex + intake", "school", least=80),
         panel("carData", "Chile", "vote == 'Y'", votes, "region", "binomial", where="vote in ['Y', 'N']"),
         panel(
-            "carData", "Arrests", "released == 'Yes'", "colour + age + sex + employed + citizen + checks", "year", "binomial"
+            "carData",
+            "Arrests",
+            "released == 'Yes'",
+            "colour + age + sex + employed + citizen + checks",
+            "year",
+            "binomial",
         ),
         panel("AER", "NMES1988", "visits", visits, "region", "poisson"),
     ]

@@ -74,8 +74,13 @@ class Layout:
     def coefficient_names(self) -> list[str]:
         """One name for each coefficient; a multinomial model's come class by class."""
         if not self.likelihood.by_class:
-            return list(self.names)
-        return [f"{name} [{label}]" for label in self.classes[1:] for name in self.names]
+            return self.reported_names
+        return [f"{name} [{label}]" for label in self.classes[1:] for name in self.reported_names]
+
+    @property
+    def reported_names(self) -> list[str]:
+        """The columns that have coefficients: those that were built, and then the absorbed."""
+        return [*self.names, *self.absorbed]
 
     @property
     def absorbed_term(self) -> str | None:

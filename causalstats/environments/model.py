@@ -2,22 +2,27 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
-from causalstats.data import Design, Inputs, Source, caller_scope
-from causalstats.environments.reporting import report
-from causalstats.environments.task import Estimate, Task
-from causalstats.environments.validation import leave_one_out
-from causalstats.exceptions import DataError, IdentificationWarning, OptionError, listed, reject_unknown
+from causalstats.data import Design, Inputs, Rows, Source, caller_scope
+from causalstats.environments.estimator import Estimator
+from causalstats.environments.leave_one_out import leave_one_out
+from causalstats.environments.task import Task
+from causalstats.exceptions import DataError, IdentificationWarning, OptionError, clear_failures, listed, reject_unknown
 from causalstats.likelihoods import Likelihood
-from causalstats.networks import fit_network
+from causalstats.networks import NetworkEstimator, NetworkResults, fit_network
 from causalstats.predictors import Predictor
 from causalstats.results import plots
+
+Keywords = Mapping[str, Any] | None
+
+# A linear fit draws no random numbers, but takes a seed so that one loop serves every model.
+_SHARED = ("cov_type", "cov_kwds", "seed")
 
 
 class Model:
@@ -30,19 +35,19 @@ class Model:
     env : (rows,) each row's environment, by any labels
     exogenous : names, formula terms or positions of columns known not to be effects of the outcome or confounded with
         it. CoCo, ICP and EILLS always keep them, as they do an intercept; the other estimators keep every column.
-    family : "gaussian", "binomial", "poisson" or "multinomial"
+    family : "gaussian", "binomial", "poisson", "multinomial", or a ``causalstats.Likelihood``
     predictor : ``causalstats.MLP`` or another ``causalstats.Predictor``, in place of a linear model
     weights : (rows,) sampling weights, whose scale changes nothing
-    clusters : (rows,) labels of groups whose rows are dependent. They make "cluster" the default ``cov_type``.
+    clusters : (rows,) labels of groups whose rows are dependent. They make "CR2" the default ``cov_type``.
     freq_weights : (rows,) how many identical observations each row stands for
     offset, exposure : (rows,) added to the linear predictor; the exposure, which is for rates, as its logarithm
     missing : "raise", or "drop" to leave out incomplete rows
     """
 
-    _options: ClassVar[tuple[str, ...]] = ()
-    """The options of a linear fit."""
-    _gaussian_only: ClassVar[bool] = False
-    _takes_predictor: ClassVar[bool] = True
+    estimator: ClassVar[type[Estimator]]
+    """The linear fit. Its fields are the options of ``fit``."""
+    network: ClassVar[NetworkEstimator | None] = None
+    """The fit with a predictor, if there is one."""
 
     def __init__(
         self,
@@ -90,6 +95,10 @@ class Model:
         model._read(Inputs([source], family, missing, formula, caller_scope()), exogenous, predictor)
         return model
 
+    def fit(self, *, cov_type: str | None = None, cov_kwds: Keywords = None, **options: Any) -> Any:
+        """Fit the model. ``cov_type`` and ``cov_kwds`` are as in ``CoCo.fit``."""
+        return self._fit(cov_type, cov_kwds, **options)
+
     def leave_one_environment_out(self, n_jobs: int = 1, progress: bool = True, **options: Any) -> pd.DataFrame:
         """Fit without each environment in turn, selection and tuning included, and predict it.
 
@@ -113,52 +122,62 @@ class Model:
         """
         options = _given(options)
         if self._predictor is None:
-            task = self._task(options)
-            design, predict = task.design, partial(_predict_linear, type(self), task.exogenous, self._linear(options))
+            estimator, task = self._linear(options)
+            design, predict = task.design, partial(_predict_linear, estimator, task.exogenous)
         else:
-            network = partial(fit_network, predictor=self._predictor, exogenous=self._exogenous, **options)
-            design, predict = self._inputs.design, partial(_predict_network, type(self), network)
-        return leave_one_out(design, predict, n_jobs, progress)
+            design, predict = self._inputs.design, partial(_predict_network, self.estimator, self._network(options))
+        with clear_failures():
+            return leave_one_out(design, predict, n_jobs, progress)
 
-    # What an estimator defines.
-
-    def _estimator(self, **options: Any) -> partial[Estimate]:
-        raise NotImplementedError
-
-    # Helpers.
+    def _estimator(self, options: dict[str, Any]) -> Estimator:
+        reject_unknown(options, (*_SHARED, *(own.name for own in fields(self.estimator))))
+        return self.estimator(**{name: value for name, value in options.items() if name not in _SHARED})
 
     def _read(self, inputs: Inputs, exogenous: Any, predictor: Predictor | None) -> None:
         name = type(self).__name__
         if inputs.sources[0].env is None:
             raise DataError("env is None; give each row's environment, such as its site, year or condition.")
-        if predictor is not None and not self._takes_predictor:
+        if predictor is not None and self.network is None:
             raise OptionError(f"{name} is linear by definition; CoCo, ERM, IRM, VREx and RVP take a predictor.")
-        design = inputs.design
-        if self._gaussian_only and not inputs.likelihood.least_squares:
+        if self.estimator.least_squares_only and not inputs.likelihood.least_squares:
             raise OptionError(f"{name} is defined for least squares; for family={inputs.family!r} use CoCo or ICP.")
-        _check_environments(design, linear=predictor is None)
+        inputs = replace(inputs, absorb=self.estimator.absorbs_levels and predictor is None)
+        _check_environments(inputs.design, linear=predictor is None)
         self._inputs, self._predictor = inputs, predictor
-        self._exogenous = tuple(design.layout.positions(exogenous, "exogenous", whole_terms=True))
+        self._exogenous = exogenous if exogenous is None or np.isscalar(exogenous) else list(exogenous)
+        self._known(inputs.design)
 
-    def _fit(self, cov_type: str | None, cov_kwds: Mapping[str, Any] | None, **options: Any) -> Any:
-        name, options = type(self).__name__, _given({"cov_type": cov_type, "cov_kwds": cov_kwds, **options})
+    def _known(self, design: Design) -> tuple[int, ...]:
+        return tuple(design.layout.positions(self._exogenous, "exogenous", whole_terms=True))
+
+    def _fit(self, cov_type: str | None, cov_kwds: Keywords, **options: Any) -> Any:
+        options = _given({"cov_type": cov_type, "cov_kwds": cov_kwds, **options})
         if self._predictor is not None:
-            if cov_type is not None or cov_kwds is not None:
-                raise OptionError("A fit with a predictor has no coefficients, so cov_type and cov_kwds do not apply.")
-            design = self._inputs.design
-            return fit_network(design, design.likelihood, self._predictor, name, self._exogenous, **options)
-        results, doubt = report(name, self._linear(options), self._task(options))
-        if doubt:
-            warnings.warn(doubt, IdentificationWarning, stacklevel=3)
+            return self._network(options)(self._inputs.design)
+        estimator, task = self._linear(options)
+        with clear_failures():
+            estimate = estimator.estimate(task)
+            replicates = estimator.replicates(task, estimate)
+            if not task.design.in_memory:
+                replicates.diagnostics.read_rows()
+            results = estimate.results_type(estimator=type(self).__name__, refit=replicates, **estimate.reported(task))
+            if caution := estimate.caution():
+                warnings.warn(caution, IdentificationWarning, stacklevel=3)
         return results
 
-    def _task(self, options: Mapping[str, Any]) -> Task:
-        return Task(*self._inputs.for_covariance(options.get("cov_type"), options.get("cov_kwds")), self._exogenous)
+    def _linear(self, options: dict[str, Any]) -> tuple[Estimator, Task]:
+        estimator, inputs = self._estimator(options), self._inputs
+        if inputs.design.layout.absorbed_term and not estimator.absorbs_levels:
+            inputs = replace(inputs, absorb=False)
+        design, cov_type = inputs.for_covariance(options.get("cov_type"), options.get("cov_kwds"))
+        return estimator, Task(design, cov_type, self._known(design))
 
-    def _linear(self, options: dict[str, Any]) -> partial[Estimate]:
-        # A linear fit draws no random numbers, but takes a seed so that one loop serves every model.
-        reject_unknown(options, ("cov_type", "cov_kwds", *self._options, "seed"))
-        return self._estimator(**{name: value for name, value in options.items() if name in self._options})
+    def _network(self, options: dict[str, Any]) -> Callable[[Design], NetworkResults]:
+        if "cov_type" in options or "cov_kwds" in options:
+            raise OptionError("A fit with a predictor has no coefficients, so cov_type and cov_kwds do not apply.")
+        assert self._predictor is not None and self.network is not None
+        known = self._known(self._inputs.design)
+        return partial(fit_network, predictor=self._predictor, estimator=self.network, exogenous=known, **options)
 
 
 class PenalisedModel(Model):
@@ -180,9 +199,11 @@ class PenalisedModel(Model):
         if self._predictor is not None:
             raise OptionError("A predictor has no coefficients to trace; see the candidates in its results.")
         name, default = self._weight
-        task = self._task(options)
         weights = list(default if values is None else values)
-        rows = [self._linear(_given(options) | {name: weight})(task).params(task.design) for weight in weights]
+        task = self._linear(_given(options) | {name: default[0]})[1]
+        with clear_failures():
+            estimates = [self._estimator(_given(options) | {name: weight}).estimate(task) for weight in weights]
+        rows = [estimate.in_units(task.design)[0] for estimate in estimates]
         return pd.DataFrame(rows, pd.Index(weights, name=name), task.design.layout.coefficient_names)
 
     def plot_path(self, values: Sequence[float] | None = None, terms: Any = None, ax: Any = None) -> Any:
@@ -193,7 +214,7 @@ class PenalisedModel(Model):
         ax.axhline(0, color="0.6", linewidth=0.8, zorder=0)
         ax.set_xscale("symlog", linthresh=min(path.index[path.index > 0], default=1))
         ax.set(xlim=(0, None), xlabel=path.index.name, ylabel="Coefficient")
-        ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+        plots.legend(ax, loc="upper left", bbox_to_anchor=(1, 1))
         return ax
 
 
@@ -217,20 +238,21 @@ def _check_environments(design: Design, linear: bool) -> None:
 
 
 def _predict_linear(
-    model: type[Model],
-    exogenous: tuple[int, ...],
-    estimator: Callable[[Task], Estimate],
-    design: Design,
-    exog: np.ndarray,
-) -> np.ndarray:
-    if model.__name__ != "ERM":
+    estimator: Estimator, exogenous: tuple[int, ...], design: Design, rows: Rows
+) -> tuple[Likelihood, np.ndarray]:
+    if estimator.compares_environments:
         _check_environments(design, linear=True)
-    params = estimator(Task(design, exogenous=exogenous)).params(design)
-    return design.likelihood.mean(exog @ params.reshape(design.layout.outputs, -1).T)
+    estimate = estimator.estimate(Task(design, exogenous=exogenous))
+    eta = rows.exog @ estimate.for_new_environment(design).reshape(design.layout.outputs, -1).T
+    return estimate.likelihood or design.likelihood, eta if rows.offset is None else eta + rows.offset[:, None]
 
 
-def _predict_network(model: type[Model], fit: Callable[..., Any], design: Design, exog: np.ndarray) -> np.ndarray:
-    if model.__name__ != "ERM":
+def _predict_network(
+    estimator: type[Estimator], fit: Callable[[Design], NetworkResults], design: Design, rows: Rows
+) -> tuple[Likelihood, np.ndarray]:
+    if estimator.compares_environments:
         _check_environments(design, linear=False)
-    design = replace(design, layout=replace(design.layout, encoder=None, labelled=False))
-    return np.asarray(fit(design, design.likelihood, estimator=model.__name__).predict(exog))
+    likelihood, mean = design.likelihood, fit(design)._mean(rows.exog, rows.offset)
+    if likelihood.categorical:
+        mean = np.clip(mean, 1e-15, 1 - 1e-15)
+    return likelihood, np.log(mean[:, 1:] / mean[:, :1]) if mean.ndim == 2 else likelihood.link(mean)[:, None]

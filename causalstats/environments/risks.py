@@ -31,9 +31,10 @@ class Risks:
     unit : that mean risk
     """
 
-    family: Likelihood
+    likelihood: Likelihood
     exog: np.ndarray
     endog: np.ndarray
+    offset: np.ndarray | float
     average: tuple[Any, Any]
     start: np.ndarray
     unit: float
@@ -43,7 +44,8 @@ class Risks:
     def of(cls, design: Design) -> "Risks":
         totals, family = design.moments.weight, design.likelihood
         shares = np.divide(1, totals, out=np.zeros(len(totals)), where=totals > 0)
-        if family.name == "gaussian":
+        offset: np.ndarray | float = 0.0
+        if family.least_squares:
             flat = design.roots.reshape(-1, design.roots.shape[-1])
             exog, endog, sample = flat[:, :-1], flat[:, -1], np.repeat(np.arange(len(totals)), design.roots.shape[1])
             weights = shares[sample]
@@ -51,18 +53,22 @@ class Risks:
             rows = design.rows
             exog, endog, sample = design.basis.standardise(rows), rows.endog, rows.sample
             weights = shares[sample] * rows.weights_at()
-        start = regress(design, sample_weights=shares).coefficients
-        mean, eta = weights / np.count_nonzero(totals), exog @ start.T
-        unit = max(float(mean @ family.loss(eta, endog)), 1e-20)
+            offset = 0.0 if rows.offset is None else rows.offset[:, None]
+        fit = regress(design, sample_weights=shares)
+        family, start = fit.likelihood, fit.coefficients
+        mean, eta = weights / np.count_nonzero(totals), exog @ start.T + offset
+        unit = max(abs(float(mean @ family.loss(eta, endog))), 1e-20)
         average = sparse.csr_array((weights / unit, (sample, np.arange(len(sample)))), (len(totals), len(sample)))
         average = average[totals > 0]
         hessian = weighted_gram(exog, family.curvature(eta, endog) * mean[:, None, None]) / unit
         root = linalg.cholesky(hessian + 1e-15 * np.trace(hessian) * np.eye(len(hessian)))
-        return cls(family, exog, endog, (average, average.T), start, unit, linalg.inv(root))
+        return cls(family, exog, endog, offset, (average, average.T), start, unit, linalg.inv(root))
 
     def values(self, coefficients: Any) -> Any:
         """(environments,)"""
-        return _multiply(self.average, self.family.loss(anp.dot(self.exog, coefficients.T), self.endog))
+        return _multiply(
+            self.average, self.likelihood.loss(anp.dot(self.exog, coefficients.T) + self.offset, self.endog)
+        )
 
     def gradients(self, coefficients: Any) -> Any:
         """(environments, outputs, k). Differentiating these is what takes Hessian-vector products of the risks."""
@@ -87,7 +93,7 @@ class Risks:
         return coefficients(solution.x)
 
     def _slopes(self, eta: Any) -> Any:
-        return grad(lambda value: anp.sum(self.family.loss(value, self.endog)))(eta)
+        return grad(lambda value: anp.sum(self.likelihood.loss(value + self.offset, self.endog)))(eta)
 
 
 @primitive

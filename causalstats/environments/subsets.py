@@ -1,100 +1,47 @@
-"""Going through every set of terms with one linear solve each, as ICP and EILLS are defined."""
-
-from dataclasses import dataclass
-from functools import cached_property
+"""Least squares on every subset of some terms, at a few operations for each."""
 
 import numpy as np
 
-from causalstats.environments.selection import MOST_ENUMERATED, Bench, select
-from causalstats.environments.task import Support, Task
-
-_MOST_CELLS = 2**30  # Sets times squared columns.
-_PRESELECTED = 14
-_CHUNK_CELLS = 2**18
+_CACHE_CELLS = 2**16
 
 
-@dataclass(frozen=True, eq=False)
-class Subsets:
-    """The subsets of some free terms. Bit b of a subset's number stands for ``window[b]``."""
+def residual_squares(first: np.ndarray, others: np.ndarray, fixed: np.ndarray, groups: list[np.ndarray]) -> np.ndarray:
+    """(2, subsets): the residual sum of squares of the last variable in ``first``, and the sum of those in ``others``.
 
-    task: Task
-    window: Support
-
-    @classmethod
-    def of(cls, task: Task, most: int = MOST_ENUMERATED) -> "Subsets":
-        """All free terms if that is affordable; or else those that CoCo keeps, and then the most predictive."""
-        if len(task.terms) <= most and task.width**2 << len(task.terms) <= _MOST_CELLS:
-            return cls(task, task.everything)
-        bench = Bench(task)
-        kept = np.isin(task.everything, select(bench, exhaustive=False).support)
-        ranked = np.lexsort((-bench(task.everything).terms[0][0], ~kept))[: min(most, _PRESELECTED)].tolist()
-        while (
-            len(window := task.closed(tuple(ranked))) > most
-            or len(task.columns(window)) ** 2 << len(window) > _MOST_CELLS
-        ):
-            ranked.pop()
-        return cls(task, window)
-
-    def __len__(self) -> int:
-        return 1 << len(self.window)
-
-    @property
-    def exhaustive(self) -> bool:
-        return self.window == self.task.everything
-
-    @property
-    def settings(self) -> dict[str, str]:
-        return {"search": "exhaustive" if self.exhaustive else "preselected"}
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        if self.exhaustive:
-            return ()
-        return (
-            f"Only the subsets of {len(self.window)} preselected terms were tried, out of {len(self.task.terms)}. The "
-            "result holds if those include every cause.",
-        )
-
-    @cached_property
-    def columns(self) -> np.ndarray:
-        return self.task.columns(self.window)
-
-    @cached_property
-    def numbers(self) -> np.ndarray:
-        """The subsets that have the main effects of their interactions."""
-        numbers = np.arange(len(self))
-        for bit, term in enumerate(self.window):
-            if needed := sum(1 << self.window.index(other) for other in self.task.needs.get(term, ())):
-                numbers = numbers[(numbers >> bit & 1 == 0) | (numbers & needed == needed)]
-        return numbers
-
-    def support(self, number: int) -> Support:
-        return tuple(term for bit, term in enumerate(self.window) if number >> bit & 1)
-
-    def masks(self, numbers: np.ndarray) -> np.ndarray:
-        """(sets, columns): which of ``columns`` are in each set."""
-        return (numbers[:, None] | len(self)) & self._bits > 0
-
-    def chunks(self, numbers: np.ndarray, cells: int = 0) -> list[np.ndarray]:
-        """Pieces that fit the cache, when each set takes ``cells`` numbers beside its matrix."""
-        size = max(_CHUNK_CELLS // (len(self.columns) ** 2 + cells + 1), 1)
-        return [numbers[start : start + size] for start in range(0, len(numbers), size)]
-
-    @cached_property
-    def _bits(self) -> np.ndarray:
-        bits = np.full(self.task.width, len(self))
-        for bit, term in enumerate(self.window):
-            bits[self.task.groups[term]] = 1 << bit
-        return bits[self.columns]
+    Parameters
+    ----------
+    first, others : (q, q) and (E, q, q) cross-products
+    fixed : the columns that are in every regression
+    groups : the columns of each term; bit b of a subset's number stands for ``groups[b]``
+    """
+    order = np.concatenate([fixed, *groups, [-1]]).astype(int)
+    matrices = np.concatenate([first[None], others])[:, order[:, None], order]
+    # An environment may lack a level, or have fewer rows than columns.
+    matrices += (1e-10 * np.einsum("eii->e", matrices) / len(order) + 1e-100)[:, None, None] * np.eye(len(order))
+    matrices = np.ascontiguousarray(matrices.transpose(1, 2, 0))[..., None]
+    return _subsets(_regress_out(matrices, len(fixed)), [len(own) for own in groups])[..., 0]
 
 
-def restrict(matrices: np.ndarray, masks: np.ndarray) -> np.ndarray:
-    """Matrices with the identity in the rows and columns that are masked out, so that one shape serves every set."""
-    return np.where(masks[:, :, None] & masks[:, None, :], matrices, np.eye(masks.shape[1]))
+def members_of(numbers: np.ndarray, terms: int) -> np.ndarray:
+    """(sets, terms): the subsets with these numbers."""
+    return numbers[:, None] >> np.arange(terms) & 1 == 1
 
 
-def solve_within(matrices: np.ndarray, masks: np.ndarray) -> np.ndarray:
-    """(sets, k): least squares on each mask's columns, from cross-products (..., k + 1, k + 1)."""
-    return np.linalg.solve(restrict(matrices[..., :-1, :-1], masks), (matrices[..., :-1, -1] * masks)[..., None])[
-        ..., 0
-    ]
+def _subsets(matrices: np.ndarray, widths: list[int]) -> np.ndarray:
+    """Each level doubles the last axis: the matrices without the next term, then with it regressed out."""
+    count = matrices.shape[-1]
+    if not widths:
+        return np.stack([matrices[0, 0, 0], matrices[0, 0, 1:].sum(axis=0)])[:, None]
+    if count > 1 and count * matrices.shape[2] << len(widths) > _CACHE_CELLS:
+        halves = (matrices[..., : count // 2], matrices[..., count // 2 :])
+        return np.concatenate([_subsets(half, widths) for half in halves], axis=-1)
+    both = np.concatenate([matrices[widths[0] :, widths[0] :], _regress_out(matrices, widths[0])], axis=-1)
+    return _subsets(both, widths[1:]).reshape(2, -1, count)
+
+
+def _regress_out(matrices: np.ndarray, columns: int) -> np.ndarray:
+    """The Schur complement of the first columns, in matrices that lie along the first two axes."""
+    for _ in range(columns):
+        update = matrices[1:, :1] * (matrices[:1, 1:] / matrices[0, 0])
+        matrices = np.subtract(matrices[1:, 1:], update, out=update)
+    return matrices

@@ -15,7 +15,7 @@ from causalstats.data import Design, Layout, Rows
 from causalstats.exceptions import DataError, IdentificationWarning, OptionError, listed
 from causalstats.likelihoods import maximise
 from causalstats.networks import result_tables
-from causalstats.networks.estimators import ESTIMATORS, NetworkEstimator
+from causalstats.networks.estimators import NetworkEstimator
 from causalstats.networks.options import TrainingOptions
 from causalstats.networks.preparation import Environments, Scaling, read_validation, split, subsample
 from causalstats.networks.problem import TrainingProblem, forward, with_offset
@@ -32,9 +32,8 @@ _CLEAR_VIOLATION = 0.2
 
 def fit_network(
     design: Design,
-    family: Any,
     predictor: Predictor,
-    estimator: NetworkEstimator | str,
+    estimator: NetworkEstimator,
     exogenous: Sequence[int] = (),
     **given: Any,
 ) -> NetworkResults:
@@ -42,7 +41,6 @@ def fit_network(
 
     ``exogenous`` holds positions in the design's layout, and the keywords are the fields of ``TrainingOptions``.
     """
-    estimator = ESTIMATORS[estimator] if isinstance(estimator, str) else estimator
     options, layout, likelihood = estimator.options(given), design.layout, design.likelihood
     if options.criterion != "risk" and not layout.classes:
         raise OptionError(f"criterion={options.criterion!r} needs a binomial or multinomial outcome; use 'risk'.")

@@ -205,7 +205,7 @@ class Results(Uncertain):
         headers = ["", "coef", "std err", letter, f"P>|{letter}|", *interval_headers(alpha)]
         if not self._tests_by_ratio:
             rows, headers = [row[:3] + row[4:] for row in rows], [*headers[:3], "p-value", *headers[5:]]
-        if self._freedom is not None and self.use_t:
+        if self._shows_df:
             cells = ["nan" if np.isnan(df) else f"{df:.1f}" for df in np.ravel(self.df_params, order="F")]
             rows, headers = [[*row, cell] for row, cell in zip(rows, cells, strict=True)], [*headers, "df"]
         tables = [Table.of_facts(self._facts(), f"{self.estimator} Results"), Table(rows, headers)]
@@ -220,6 +220,11 @@ class Results(Uncertain):
         report.of_fit(self, path, probability("alpha", alpha), title)
 
     # What an estimator overrides.
+
+    @property
+    def _shows_df(self) -> bool:
+        """Whether the coefficients differ in their degrees of freedom."""
+        return self._freedom is not None and self.use_t
 
     @property
     def _tests_by_ratio(self) -> bool:

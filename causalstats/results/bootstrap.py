@@ -49,12 +49,12 @@ class BootstrapResults(Record):
     Examples
     --------
     >>> import causalstats as cs
-    >>> sim = cs.simulate.five_cases(1, rows=1000, seed=0)
+    >>> sim = cs.simulate.five_cases(4, rows=1000, seed=0)
     >>> boot = cs.CoCo(sim.endog, sim.exog, sim.env).fit().bootstrap(reps=200, seed=0)
     >>> boot.selection_frequency.to_dict()
     {'x1': 1.0, 'x2': 1.0, 'z': 0.0}
     >>> boot.conf_int(function=lambda params: params["x1"] / params["x2"]).round(1).to_numpy()
-    array([[1.4, 1.5]])
+    array([[0.6, 0.7]])
     """
 
     results: Any
@@ -332,8 +332,8 @@ class BootstrapResults(Record):
         )
         if np.isfinite(self.results._near_misses(0.05)).any():
             notes.append(
-                "The interval of an excluded column is widened to the largest effect that the selection could have "
-                "missed, were the column a cause. Default intervals also span those of the sets that nearly won."
+                "The interval of a column that was left out holds the effects that the selection could have missed. "
+                "Default intervals also span the fit's own where a term is in doubt or the environments differ."
             )
         if self.failures:
             causes = ", ".join(f"{count} with {name}" for name, count in self.failures.items())

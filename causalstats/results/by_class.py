@@ -31,13 +31,13 @@ class OneClass:
     def model(self) -> SimpleNamespace:
         layout = self.results.layout
         outcome = f"{layout.outcome} = {layout.classes[self.number + 1]}"
-        return SimpleNamespace(endog_names=outcome, exog_names=list(layout.names))
+        return SimpleNamespace(endog_names=outcome, exog_names=list(layout.reported_names))
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        names = self.results.layout.names
+        names = self.results.layout.reported_names
         return pd.DataFrame(
             np.reshape(np.asarray(self.results.conf_int(alpha)), (-1, len(names), 2))[self.number], names
         )
 
     def _own(self, table: Any) -> pd.Series:
-        return pd.Series(np.asarray(table)[:, self.number], self.results.layout.names)
+        return pd.Series(np.asarray(table)[:, self.number], self.results.layout.reported_names)

@@ -11,9 +11,11 @@ from causalstats.data import Layout
 def label_vector(layout: Layout, values: np.ndarray) -> Any:
     """One value for each coefficient. A multinomial model's have a column for each class after the first."""
     if not layout.likelihood.by_class:
-        return pd.Series(values, index=layout.names, copy=True) if layout.labelled else values.copy()
+        return pd.Series(values, index=layout.reported_names, copy=True) if layout.labelled else values.copy()
     table = values.reshape(layout.outputs, -1).T.copy()
-    return pd.DataFrame(table, index=layout.names, columns=list(layout.classes[1:])) if layout.labelled else table
+    return (
+        pd.DataFrame(table, index=layout.reported_names, columns=list(layout.classes[1:])) if layout.labelled else table
+    )
 
 
 def label_rows(layout: Layout, values: np.ndarray) -> Any:

@@ -37,9 +37,13 @@ def legend(ax: Any, **options: Any) -> None:
 
 def shown(layout: Layout, terms: Any = None) -> list[str]:
     """The coefficients to draw: those asked for, or else all but the intercept, whose size would hide the others."""
-    width = len(layout.names)
-    columns = layout.positions(terms, "terms") or [at for at in range(width) if at != layout.intercept or width == 1]
-    return [name for at, name in enumerate(layout.coefficient_names) if at % width in columns]
+    names, built = layout.reported_names, range(len(layout.names))
+    columns = layout.positions(terms, "terms")
+    if terms is not None and layout.absorbed:
+        asked = {terms} if np.isscalar(terms) else set(terms)
+        columns += [at for at in range(len(built), len(names)) if asked & {names[at], layout.absorbed_term}]
+    columns = columns or [at for at in built if at != layout.intercept or len(built) == 1]
+    return [name for at, name in enumerate(layout.coefficient_names) if at % len(names) in columns]
 
 
 def estimates(tidy: Mapping[Any, pd.DataFrame], names: Sequence[str], ax: Any = None) -> Any:

@@ -1,6 +1,14 @@
 """The papers' data-generating processes, with the truth attached."""
 
-from causalstats.simulate.environments import Environments, eills, five_cases, negdro, random_graph, three_variables
+from causalstats.simulate.environments import (
+    Environments,
+    eills,
+    five_cases,
+    negdro,
+    random_graph,
+    sites,
+    three_variables,
+)
 from causalstats.simulate.fusion import TwoSources, confounded, external_controls
 from causalstats.simulate.nonlinear import PredictionTask, colored_mnist, curved_effects, mixture, two_dimensional
 
@@ -10,6 +18,7 @@ __all__ = [
     "five_cases",
     "negdro",
     "random_graph",
+    "sites",
     "three_variables",
     "TwoSources",
     "confounded",

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from causalstats.exceptions import choose, whole_number
 from causalstats.simulate.seeds import generator
@@ -15,7 +16,7 @@ Draw = tuple[np.ndarray, dict[str, np.ndarray]]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Environments:
-    """Simulated rows and the truth. No model here has an intercept.
+    """Simulated rows and the truth. Only ``sites`` needs an intercept.
 
     Attributes
     ----------
@@ -38,6 +39,41 @@ class Environments:
     def data(self) -> pd.DataFrame:
         """``y``, the columns and ``env`` in one frame, for ``from_formula``."""
         return pd.concat([self.endog, self.exog, self.env], axis=1)
+
+
+def sites(scenario: str = "levels", rows: int = 500, seed: int = 0, count: int = 6) -> Environments:
+    """A treatment with ten modest confounders at several sites, and a marker that is an effect of the outcome.
+
+    The marker's mean and its noise differ between sites. The truth leaves out the intercept, which the model needs.
+
+    Parameters
+    ----------
+    scenario : "plain"; "levels", in which the sites also differ in the outcome's level; "binary", the same with a
+        binomial outcome; or "curved", in which the effect of the first confounder is not quite linear
+    rows, count : the rows at each site, and the number of sites
+
+    Examples
+    --------
+    >>> sites().truth[["treat", "marker"]].tolist()
+    [0.3, 0.0]
+    """
+    choose("scenario", scenario, ("plain", "levels", "binary", "curved"))
+    rows, rng, draws = _rows(rows), generator(seed), []
+    effect, confounding = (0.5, 0.13) if scenario == "binary" else (0.3, 0.055)
+    for place in np.linspace(0, 1, whole_number("count", count, 2)):
+        confounders = rng.normal(rng.normal(0, 0.3, (10, 1)), 1, (10, rows))
+        if scenario == "curved":
+            confounders[0] = rng.normal(2 * place - 1, 0.6 + 0.8 * place, rows)
+        total = confounders.sum(axis=0)
+        treat = rng.binomial(1, special.expit(0.3 * total + rng.normal(0, 0.5)))
+        mean = effect * treat + confounding * total + rng.normal(0, 0.5) * (scenario in ("levels", "binary"))
+        if scenario == "curved":
+            mean += (0.8 - confounding) * confounders[0] + 0.08 * confounders[0] ** 2
+        y = rng.binomial(1, special.expit(mean - 1)) if scenario == "binary" else rng.normal(mean)
+        named = {f"c{number}": own for number, own in enumerate(confounders)}
+        draws.append((y, {"treat": treat, **named, "marker": rng.normal(y + rng.normal(), 0.5 + 1.5 * place)}))
+    truth = {"treat": effect} | dict.fromkeys(named, confounding) | ({"c0": 0.8} if scenario == "curved" else {})
+    return _stack(draws, truth)
 
 
 def five_cases(case: int, rows: int = 10_000, seed: int = 0, scales: Sequence[float] = (0.5, 2.0)) -> Environments:

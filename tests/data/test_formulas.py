@@ -68,7 +68,7 @@ def test_the_callers_variables_and_functions_are_in_scope():
 def test_predict_goes_by_name_and_keeps_missing_rows_in_place(estimator):
     results = estimator.fit(DATA, "y ~ center(x) + np.sqrt(k) + g + C(flag) + z")
     whole = results.predict(DATA)
-    new = DATA[DATA.g == "c"].head(6).iloc[::-1, ::-1].drop(columns=["y", "site"])
+    new = DATA[DATA.g == "c"].head(6).iloc[::-1, ::-1].drop(columns="y")
     expected = whole[new.index].mask([True, False, True, False, True, False])
     new = with_value(with_value(with_value(new, "x", [0], None), "g", [2], None), "k", [4], -1.0)
     for frame in (new, new.convert_dtypes(), new.astype({"g": "category", "flag": int}), pl.from_pandas(new)):
@@ -93,13 +93,13 @@ def test_predict_without_a_formula(estimator):
     [
         ("g", "d", "'g' has the level 'd'.*knows 'a', 'b', 'c'"),
         ("g", "A", "level 'A'"),
-        ("site", 9, r"'C\(site\)' has the level 9"),
+        ("k", 99, r"'C\(k\)' has the level 99"),
         ("x", np.inf, "'x' has 1 infinite"),
         ("x", "1,5", "'x' holds"),
     ],
 )
 def test_predict_refuses(estimator, name, value, message):
-    results = estimator.fit(DATA, "y ~ x + g + C(site)")
+    results = estimator.fit(DATA, "y ~ x + g + C(k)")
     with pytest.raises(cs.DataError, match=message):
         results.predict(with_value(DATA.head(), name, [2], value))
 

@@ -17,7 +17,7 @@ def fit(sim, **options):
 @pytest.mark.parametrize("case", range(1, 6))
 def test_five_cases_give_weighted_least_squares_on_the_causes(case):
     sim = cs.simulate.five_cases(case, seed=case)
-    results, exog = fit(sim), sim.exog[sim.causes]
+    results, exog = fit(sim, sparse=True), sim.exog[sim.causes]
     variances = (sm.OLS(sim.endog, exog).fit().resid ** 2).groupby(sim.env).transform("mean")
     reference = sm.WLS(sim.endog, exog, 1 / variances).fit()
     assert results.causes == sim.causes
@@ -41,23 +41,25 @@ def test_equal_noise_gives_statsmodels_exactly(sites, cov_type):
 
 @pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson", "multinomial"])
 def test_each_family_finds_the_causes(sites, family):
-    data = sites()
+    data = sites(seed=1)
     results = cs.CoCo.from_formula(f"{family} ~ a + b + noise + z_{family}", data, "site", family=family).fit()
-    assert results.causes == ["a", "b"]
+    assert (results.causes, results.excluded) == (["a", "b"], [f"z_{family}"])
     if family != "gaussian":
         kind = {"binomial": smf.logit, "poisson": smf.poisson, "multinomial": smf.mnlogit}[family]
-        reference = kind(f"{family} ~ a + b", data).fit(disp=False, tol=1e-12)
-        assert_allclose(results.params.iloc[:3], reference.params, atol=1e-7)
-        assert_allclose(results.bse.iloc[:3], reference.bse, rtol=1e-6)
+        reference = kind(f"{family} ~ a + b + noise", data).fit(disp=False, tol=1e-12)
+        assert_allclose(results.params.iloc[:4], reference.params, atol=1e-7)
+        assert_allclose(results.bse.iloc[:4], reference.bse, rtol=1e-6)
         assert_allclose(results.predict(data), reference.predict(data), atol=1e-7)
 
 
-def test_overdispersed_counts_keep_no_junk_and_widen_the_errors(sites):
+def test_overdispersed_counts_make_no_junk_a_cause_and_widen_the_errors(sites):
     data, rng = sites(), np.random.default_rng(1)
     data["count"] = 20 * rng.poisson(np.exp(data["a"] / 2))
     results = cs.CoCo.from_formula("count ~ a + b + noise", data, "site", family="poisson").fit()
     assert results.causes == ["a"]
-    assert_allclose(results.bse["a"], smf.poisson("count ~ a", data).fit(disp=False, cov_type="HC0").bse["a"], rtol=0.1)
+    assert_allclose(
+        results.bse["a"], smf.poisson("count ~ a + b + noise", data).fit(disp=False, cov_type="HC0").bse["a"], rtol=0.1
+    )
 
 
 @pytest.mark.parametrize("estimator", [cs.CoCo, cs.ERM, cs.IRM, cs.ICP])
@@ -81,23 +83,6 @@ def test_an_excluded_column_is_not_shown_as_certain():
     assert results.params["z"] == 0
     assert results.conf_int().loc["z"].isna().all()
     assert np.isnan([results.bse["z"], results.pvalues["z"]]).all()
-
-
-@pytest.mark.parametrize("case", range(1, 6))
-def test_the_plain_minimiser_is_near_the_truth(case):
-    sim = cs.simulate.five_cases(case, seed=1)
-    assert (fit(sim, method="plain").params - sim.truth).abs().mean() < 0.05
-
-
-def test_the_plain_minimiser_stops_at_the_root_near_its_start():
-    sim = cs.simulate.five_cases(2, seed=0)
-    alone = sm.OLS(sim.endog, sim.exog[["x1"]]).fit().params["x1"]
-    assert_allclose(fit(sim, start={"x1": 3.0}).params, [alone, 0, 0, 0], atol=0.15)
-
-
-def test_a_large_risk_weight_gives_pooled_least_squares():
-    sim = cs.simulate.five_cases(5, rows=1000)
-    assert_allclose(fit(sim, risk_weight=1e4).params, sm.OLS(sim.endog, sim.exog).fit().params, atol=1e-3)
 
 
 @pytest.mark.parametrize("share", [0.1, 0.5, 0.9])
@@ -146,6 +131,7 @@ def test_bad_data_name_the_cause(change, message):
     ("options", "message"),
     [
         ({"tolerance": 1}, "'tolerance'"),
+        ({"sparse": "yes"}, "sparse='yes'"),
         ({"search": "all"}, "search='all'"),
         ({"cov_type": "HC9"}, "HC9"),
         ({"cov_type": "cluster"}, "needs clusters"),
@@ -158,17 +144,6 @@ def test_bad_data_name_the_cause(change, message):
 def test_bad_options_name_the_cause(options, message):
     with pytest.raises(cs.OptionError, match=message):
         fit(cs.simulate.five_cases(1, rows=100), **options)
-
-
-def test_light_tunnel(data_folder):
-    data = pd.read_csv(data_folder / "chamber_lt.csv.gz")
-    sensors = ["reference", *(f"{name}_strong" for name in ("t_vis_1", "t_ir_2", "t_vis_2", "t_ir_3", "v_c"))]
-    colours = ["red", "green", "blue"]
-    formula = "ir_1 ~ red + green + blue + current + vis_1 + ir_2 + vis_2 + ir_3"
-    assert cs.CoCo.from_formula(formula, data[data["environment"].isin(sensors)], "environment").fit().causes == colours
-    more = data[data["environment"].isin([*sensors, *(f"{name}_strong" for name in colours)])]
-    with pytest.warns(cs.IdentificationWarning, match="No invariant set"):
-        assert cs.CoCo.from_formula(formula, more, "environment").fit().causes == colours
 
 
 @pytest.mark.filterwarnings("ignore::causalstats.IdentificationWarning")

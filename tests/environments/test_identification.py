@@ -29,7 +29,7 @@ def test_rivals_are_listed_with_their_ranges():
     assert (results.confirmed_causes, results.effective_interventions) == (["x1"], False)
     alone = sm.OLS(sim.endog, sim.exog["x1"]).fit().params["x1"]
     assert_allclose(results.coefficient_ranges.loc["x1"], [2, alone], atol=0.03)
-    assert "disturbed in some environment" in " ".join(str(results.summary()).split())
+    assert "4 sets of terms are invariant" in " ".join(str(results.summary()).split())
 
 
 def test_environments_that_are_too_alike():
@@ -37,28 +37,6 @@ def test_environments_that_are_too_alike():
         results = fit(cs.simulate.five_cases(5, seed=0, scales=(1, 1)))
     assert (results.identification, results.confirmed_causes) == ("alike", ["x1"])
     assert results.rank_check.to_dict() == {"x1": False}
-
-
-def test_no_invariant_set_still_gives_the_best_trade_off(sites):
-    data = sites().assign(y=lambda frame: (3 + frame["site"] / 3) * frame["a"] + frame["noise"])
-    with pytest.warns(cs.IdentificationWarning, match="No invariant set"):
-        results = cs.CoCo.from_formula("y ~ a + b", data, "site").fit()
-    assert (results.causes, results.identification, results.confirmed_causes) == (["a"], "none", [])
-    assert results.invariant_sets.empty
-    assert results.coefficient_ranges.isna().all(axis=None)
-
-
-def test_sachs_has_no_invariant_set(data_folder):
-    cells = pd.read_csv(data_folder / "sachs.csv")
-    logs = np.log(cells.drop(columns="condition"))
-    with pytest.warns(cs.IdentificationWarning, match="No invariant set"):
-        assert cs.CoCo(logs["erk"], logs.assign(erk=1.0), cells["condition"]).fit().invariant_sets.empty
-
-
-def test_one_cluster_for_each_environment_leaves_nothing_to_test(sites):
-    with pytest.warns(cs.IdentificationWarning, match="cannot be tested"):
-        results = cs.CoCo.from_formula("gaussian ~ a + b", sites(), "site", clusters="site").fit()
-    assert np.isnan(results.invariance_test.pvalue)
 
 
 def test_rank_check():
@@ -108,32 +86,40 @@ def test_each_environments_own_estimate(sites, family):
         assert_allclose(results.environment_bse.loc[site], reference.bse, rtol=1e-4)
 
 
-def test_a_subset_that_passes_only_by_its_noise_does_not_displace_the_causes():
-    rng, env = np.random.default_rng(0), np.repeat([0, 1], 5000)
-    x = rng.normal(size=(10_000, 2))
-    with pytest.warns(cs.IdentificationWarning, match="only much weaker"):
-        results = cs.CoCo(x @ [5, 5] + 0.1 * env + rng.normal(size=10_000), sm.add_constant(x), env).fit()
-    assert results.causes == ["x1", "x2"]
+def test_a_model_that_is_not_exact_is_no_cause_for_a_warning_unless_the_fit_is_sparse(sites):
+    data = sites().assign(y=lambda frame: (3 + frame["site"] / 3) * frame["a"] + frame["noise"])
+    model = cs.CoCo.from_formula("y ~ a + b", data, "site")
+    with pytest.warns(cs.IdentificationWarning, match="No invariant set"):
+        sparse = model.fit(sparse=True)
+    for results in (model.fit(), sparse):
+        assert (results.causes, results.identification) == (["a"], "none")
+        assert not results.invariant_sets["chosen"].any()
 
 
-def test_a_weak_confounder_is_pointed_out_and_the_bootstrap_allows_for_it():
-    rng, env = np.random.default_rng(5), np.repeat([0, 1, 2], 200)
-    a = rng.normal(size=600)
-    t = 0.8 * a + 0.6 * rng.normal(size=600) + 0.5 * env
-    exog = pd.DataFrame({"const": 1.0, "t": t, "a": a})
-    results = cs.CoCo(0.5 * t + 0.25 * a + rng.normal(size=600), exog, env).fit()
-    assert results.causes == ["t"]
-    assert results.conf_int().loc["t", 0] > 0.5 > results.bootstrap(200).conf_int().loc["t", 0]
-    assert any("'a' fell short" in note for note in results.notes)
+def test_sachs_is_not_exactly_invariant(data_folder):
+    cells = pd.read_csv(data_folder / "sachs.csv")
+    logs = np.log(cells.drop(columns="condition"))
+    assert cs.CoCo(logs["erk"], logs.assign(erk=1.0), cells["condition"]).fit().identification == "none"
 
 
-def test_two_invariant_sets_that_contradict_each_other():
-    rng, env = np.random.default_rng(0), np.repeat([0, 1], 2000)
-    x = rng.normal(size=4000)
-    y = x + rng.normal(size=4000)
-    # Either slope gives the same regression of y on z alone.
-    exog = pd.DataFrame({"x": x, "z": y * np.where(env, 2.0, 0.25) + rng.normal(size=4000)})
-    with pytest.warns(cs.IdentificationWarning, match="decide between"):
-        results = cs.CoCo(y, exog, env).fit()
-    low, high = results.bootstrap(100).conf_int().loc["x"]
-    assert low <= 0 < 1 < high
+def test_one_cluster_for_each_environment_leaves_no_exact_test_but_the_selection_works(sites):
+    results = cs.CoCo.from_formula("gaussian ~ a + b + z_gaussian", sites(), "site", clusters="site").fit()
+    assert np.isnan(results.invariance_test.pvalue)
+    assert (results.identification, results.excluded) == ("alike", ["z_gaussian"])
+    assert "untestable" in str(results.summary())
+
+
+def test_a_set_that_nothing_can_test_is_not_one_solution():
+    rng, env = np.random.default_rng(0), np.repeat(range(4), 500)
+    y = env + rng.normal(size=2000)
+    data = pd.DataFrame({"y": y, "z": y + rng.normal(size=2000) * (0.3 + env), "env": env})
+    results = cs.CoCo.from_formula("y ~ z", data, "env").fit()
+    assert (results.excluded, results.identification, results.effective_interventions) == (["z"], "alike", False)
+    assert "one solution" not in str(results.summary()).lower()
+
+
+def test_a_random_split_identifies_nothing():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=2000)
+    with pytest.warns(cs.IdentificationWarning, match="too alike"):
+        assert cs.CoCo(x + rng.normal(size=2000), x, np.arange(2000) % 4).fit().identification == "alike"

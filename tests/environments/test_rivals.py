@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special
 
 import causalstats as cs
+from causalstats.environments.rivals import icp
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -122,13 +123,15 @@ def test_icp_agrees_with_causalicp(seed):
     peer = pytest.importorskip("causalicp")
     sim = cs.simulate.negdro(6, rows=150, seed=seed)
     reference = peer.fit([np.column_stack(part) for part in parts(sim)], 6, alpha=0.01, verbose=False)
-    results = cs.ICP(sim.endog, sm.add_constant(sim.exog), sim.env).fit(alpha=0.01)
+    # The peer corrects for one comparison fewer than it makes, here three for four environments.
+    results = cs.ICP(sim.endog, sm.add_constant(sim.exog), sim.env).fit(alpha=0.01 * 4 / 3)
     names = sim.exog.columns.to_numpy()
     sets = results.invariant_sets
     assert set(sets["causes"]) == {tuple(names[sorted(own)]) for own in reference.accepted_sets}
     for at, name in enumerate(names):  # Its p-value for a column is the largest among the sets without it.
         without = sets["pvalue"][[name not in own for own in sets["causes"]]]
-        assert max(reference.pvalues[at], 0.01) == pytest.approx(max(without, default=0.01), rel=1e-6)
+        expected = min(max(reference.pvalues[at], 0.01) * 4 / 3, 1)
+        assert max(without, default=0.01 * 4 / 3) == pytest.approx(expected, rel=1e-6)
     assert results.causes == [f"x{at + 1}" for at in sorted(reference.estimate)]
     low, high = results.conf_int().drop("const").to_numpy().T
     assert ((low <= sim.truth) & (sim.truth <= high) & (low < high)).all()
@@ -175,3 +178,12 @@ def test_least_squares_estimators_refuse_other_families_and_predictors(sites, es
         estimator.from_formula("binomial ~ a", sites(50), "site", family="binomial")
     with pytest.raises(cs.OptionError, match="linear"):
         estimator.from_formula("gaussian ~ a", sites(50), "site", predictor=cs.MLP())
+
+
+def test_icp_holds_its_level_with_three_environments():
+    rng, sizes, rejected = np.random.default_rng(0), np.full(3, 40), 0
+    for _ in range(10):
+        noise = rng.normal(size=(4000, 3, 40))
+        pvalues = icp._two_sample_pvalues(noise.mean(axis=2), 39 * noise.var(axis=2, ddof=1), sizes, 1.0 * sizes, 0.05)
+        rejected += np.count_nonzero(pvalues <= 0.05)
+    assert 0.035 < rejected / 40_000 < 0.052

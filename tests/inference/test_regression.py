@@ -156,8 +156,8 @@ def test_a_table_of_counts_gives_the_result_of_its_rows(family, absorb):
     for cov_type in COV_TYPES:
         assert_same(slopes(counted, cov_type, absorb), slopes(full, cov_type, absorb), 1e-6)
     point = Point(np.arange(3), regress(full).coefficients, curvature=True)
-    for clustered in (False, True):
-        (one,), (other,) = scores_at(counted, [point], clustered), scores_at(full, [point], clustered)
+    for by_cluster in (False, True):
+        (one,), (other,) = scores_at(counted, [point], by_cluster), scores_at(full, [point], by_cluster)
         assert_same((one.by_sample, one.hessian, one.loss), (other.by_sample, other.hessian, other.loss))
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from causalstats.data import Inputs, Source
-from causalstats.networks import fit_network
+from causalstats.networks import ESTIMATORS, fit_network
 from causalstats.predictors import MLP
 from causalstats.simulate.nonlinear import curved_effects
 
@@ -15,7 +15,7 @@ def fit():
     def fit(task, family="gaussian", estimator="CoCo", predictor=SMALL, source=None, **options):
         columns = {"data": task.exog, "endog": task.endog, "env": task.env} | (source or {})
         design = Inputs([Source("data", **columns)], family).design
-        return fit_network(design, family, predictor, estimator, **options)
+        return fit_network(design, predictor, ESTIMATORS[estimator], **options)
 
     return fit
 

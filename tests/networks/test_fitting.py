@@ -9,7 +9,7 @@ import statsmodels.api as sm
 
 from causalstats.data import Inputs, Source
 from causalstats.exceptions import ConvergenceError, DataError, IdentificationWarning, OptionError
-from causalstats.networks import fit_network
+from causalstats.networks import ESTIMATORS, fit_network
 from causalstats.predictors import MLP
 from causalstats.simulate.nonlinear import PredictionTask, curved_effects, mixture, two_dimensional
 
@@ -229,7 +229,7 @@ def test_clusters_are_held_out_whole_even_across_environments(fit, task):
 
 def test_a_subset_of_the_environments(task):
     design = Inputs([Source("data", task.exog, task.endog, task.env)]).design
-    found = fit_network(design.with_rows(design.rows.take(design.rows.sample == 1)), "gaussian", LINEAR, "CoCo")
+    found = fit_network(design.with_rows(design.rows.take(design.rows.sample == 1)), LINEAR, ESTIMATORS["CoCo"])
     assert found.performance.index.tolist() == [1] and "one environment" in found.invariance_test.reason
 
 

@@ -10,7 +10,7 @@ import pytest
 import causalstats as cs
 from causalstats.data import Inputs, Source
 from causalstats.exceptions import DataError, OptionError
-from causalstats.networks import fit_network
+from causalstats.networks import ESTIMATORS, fit_network
 from causalstats.predictors import MLP
 from causalstats.simulate.nonlinear import mixture, two_dimensional
 
@@ -24,7 +24,7 @@ def frame(task):
 @pytest.fixture(scope="module")
 def by_formula(frame):
     inputs = Inputs([Source("data", frame, env="site")], "binomial", "drop", "y ~ x1 + center(x2) + group")
-    return fit_network(inputs.design, "binomial", MLP((4,)), "ERM")
+    return fit_network(inputs.design, MLP((4,)), ESTIMATORS["ERM"])
 
 
 def test_performance_adds_up_to_the_predictions(results, task):

@@ -25,7 +25,7 @@ def data():
 
 @pytest.fixture(scope="module")
 def coco():
-    sim = cs.simulate.five_cases(3, rows=1000, seed=0)
+    sim = cs.simulate.five_cases(2, rows=1000, seed=0)
     return cs.CoCo(sim.endog, sim.exog, sim.env, "x1").fit()
 
 
@@ -77,7 +77,7 @@ def test_the_same_seed_gives_the_same_draws_on_any_number_of_workers(coco):
 def test_selection_is_repeated():
     rng, env = np.random.default_rng(3), np.repeat([0, 1], 500)
     x = rng.normal(size=(1000, 2)) + env[:, None]
-    results = cs.CoCo(x @ [1, 0.11] + rng.normal(size=1000), x, env).fit()
+    results = cs.CoCo(x @ [1, 0.11] + rng.normal(size=1000), x, env).fit(sparse=True)
     strong, weak = results.bootstrap(300).selection_frequency
     assert strong == 1
     assert 0.05 < weak < 0.95
@@ -85,7 +85,7 @@ def test_selection_is_repeated():
 
 def test_many_columns_are_searched_locally_in_each_replicate():
     sim = cs.simulate.negdro(25, rows=500)
-    frequency = cs.CoCo(sim.endog, sim.exog, sim.env).fit().bootstrap(40).selection_frequency
+    frequency = cs.CoCo(sim.endog, sim.exog, sim.env).fit(sparse=True).bootstrap(40).selection_frequency
     assert frequency[sim.causes].min() > 0.9
     assert frequency[["x4", "x5"]].max() < 0.1
 

@@ -1,80 +1,15 @@
-"""CoCo and its rivals. All are built as ``Model`` describes, so that a comparison is a loop over classes."""
+"""CoCo's rivals, as users call them. All are built as ``Model`` describes, so that a comparison is a loop."""
 
-from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
-from causalstats.environments.coco import coco, plain_coco
-from causalstats.environments.eills import eills
-from causalstats.environments.icp import icp
-from causalstats.environments.model import Model, PenalisedModel
-from causalstats.environments.penalised import GRID, erm, penalised
-from causalstats.environments.shifts import anchor, dantzig
-from causalstats.environments.task import Estimate
-from causalstats.exceptions import OptionError, choose
-
-Keywords = Mapping[str, Any] | None
-
-
-class CoCo(PenalisedModel):
-    """Causal optimisation (Yin, Wang and Blei, 2024): the causes of an outcome, from several environments.
-
-    With R_e the risk in environment e, the causal coefficients a solve ``grad R_e(a) o a = 0`` in every environment,
-    where o multiplies element by element. Each root is the regression on a set of columns that is the same in all
-    environments. The default fit searches those sets, takes the invariant one with the least risk, and solves its
-    conditions with efficient weights. See ``Model`` for the arguments.
-
-    Examples
-    --------
-    >>> import causalstats as cs
-    >>> sim = cs.simulate.five_cases(1, seed=0)
-    >>> results = cs.CoCo.from_formula("y ~ x1 + x2 + z", sim.data, env="env", exogenous=["x1"]).fit()
-    >>> results.causes, results.params[["x1", "x2", "z"]].round(1).tolist()
-    (['x1', 'x2'], [3.0, 2.0, 0.0])
-    """
-
-    _options = ("method", "search", "risk_weight", "start")
-    _weight = ("risk_weight", (0.0, 0.01, 0.1, 1.0, 10.0, 100.0))
-
-    def fit(
-        self,
-        *,
-        cov_type: str | None = None,
-        cov_kwds: Keywords = None,
-        method: str | None = None,
-        search: str | bool | None = None,
-        risk_weight: float | None = None,
-        start: Any = None,
-        **options: Any,
-    ) -> Any:
-        """Fit the model, and warn if the environments do not single out a set of causes.
-
-        Parameters
-        ----------
-        cov_type : "nonrobust", "HC1", "HC3" or "cluster". The first is the inverse of ``sum_e X_e'X_e / sigma_e^2``.
-        cov_kwds : ``{"groups": ...}``, statsmodels' way to give clusters
-        method : "efficient", or "plain" for a local minimum of ``mean_e || grad R_e(a) o a || + risk_weight R_e(a)``,
-            with ones for the exogenous columns in the second ``a``. ``risk_weight`` or ``start`` implies "plain".
-        search : "exhaustive", "local", or "auto", which is exhaustive up to 20 free terms
-        risk_weight : 0 by default, or 0.1 if no column is known to be exogenous
-        start : coefficients, in order or by name; the efficient estimate by default
-        **options : with a predictor, the options of a network fit
-
-        Returns
-        -------
-        ``CoCoResults``, or ``NetworkResults`` with a predictor
-        """
-        return self._fit(
-            cov_type, cov_kwds, method=method, search=search, risk_weight=risk_weight, start=start, **options
-        )
-
-    def _estimator(self, method: str | None = None, **options: Any) -> partial[Estimate]:
-        implied = "plain" if options.keys() - {"search"} else "efficient"
-        if choose("method", implied if method is None else method, ("efficient", "plain")) == "plain":
-            return partial(plain_coco, **options)
-        if implied == "plain":
-            raise OptionError("risk_weight and start belong to method='plain'; the efficient fit needs neither.")
-        return partial(coco, **options)
+from causalstats.environments.model import Keywords, Model, PenalisedModel
+from causalstats.environments.rivals.eills import InvariantLeastSquares
+from causalstats.environments.rivals.erm import PooledRisk
+from causalstats.environments.rivals.icp import InvariantPrediction
+from causalstats.environments.rivals.penalised import RiskDeviation, RiskVariance, ScalePenalty
+from causalstats.environments.rivals.penalties import GRID
+from causalstats.environments.rivals.shifts import Anchor, Dantzig
+from causalstats.networks import ESTIMATORS
 
 
 class ERM(Model):
@@ -88,16 +23,10 @@ class ERM(Model):
     {'x1': 1.5, 'z': 0.3}
     """
 
-    def fit(self, *, cov_type: str | None = None, cov_kwds: Keywords = None, **options: Any) -> Any:
-        """Fit the model. The arguments are those of ``CoCo.fit``."""
-        return self._fit(cov_type, cov_kwds, **options)
-
-    def _estimator(self, **options: Any) -> partial[Estimate]:
-        return partial(erm)
+    estimator, network = PooledRisk, ESTIMATORS["ERM"]
 
 
 class _RiskPenalty(PenalisedModel):
-    _options = ("penalty",)
     _weight = ("penalty", GRID)
 
     def fit(
@@ -113,9 +42,6 @@ class _RiskPenalty(PenalisedModel):
         """
         return self._fit(cov_type, cov_kwds, penalty=penalty, **options)
 
-    def _estimator(self, **options: Any) -> partial[Estimate]:
-        return partial(penalised, type(self).__name__, **options)
-
 
 class IRM(_RiskPenalty):
     """IRMv1 (Arjovsky et al., 2019): minimise ``mean_e R_e(a) + penalty * <grad R_e(a), a>^2``.
@@ -127,6 +53,8 @@ class IRM(_RiskPenalty):
     >>> cs.IRM(sim.endog, sim.exog, sim.env).fit(penalty=10).settings
     {'penalty': 10.0}
     """
+
+    estimator, network = ScalePenalty, ESTIMATORS["IRM"]
 
 
 class VREx(_RiskPenalty):
@@ -140,6 +68,8 @@ class VREx(_RiskPenalty):
     {'penalty': 100.0}
     """
 
+    estimator, network = RiskVariance, ESTIMATORS["VREx"]
+
 
 class RVP(_RiskPenalty):
     """Risk variance penalisation (Xie et al., 2020): as ``VREx``, with the standard deviation of the risks.
@@ -151,6 +81,8 @@ class RVP(_RiskPenalty):
     >>> cs.RVP(sim.endog, sim.exog, sim.env).fit().settings
     {'penalty': 10.0}
     """
+
+    estimator, network = RiskDeviation, ESTIMATORS["RVP"]
 
 
 class CausalDantzig(Model):
@@ -168,14 +100,7 @@ class CausalDantzig(Model):
     True
     """
 
-    _gaussian_only, _takes_predictor = True, False
-
-    def fit(self, *, cov_type: str | None = None, cov_kwds: Keywords = None, **options: Any) -> Any:
-        """Fit the model. The arguments are those of ``CoCo.fit``."""
-        return self._fit(cov_type, cov_kwds, **options)
-
-    def _estimator(self, **options: Any) -> partial[Estimate]:
-        return partial(dantzig)
+    estimator = Dantzig
 
 
 class ICP(Model):
@@ -191,8 +116,7 @@ class ICP(Model):
     ['x1', 'x2']
     """
 
-    _options = ("alpha", "test")
-    _takes_predictor = False
+    estimator = InvariantPrediction
 
     def fit(
         self,
@@ -215,9 +139,6 @@ class ICP(Model):
         """
         return self._fit(cov_type, cov_kwds, alpha=alpha, test=test, **options)
 
-    def _estimator(self, **options: Any) -> partial[Estimate]:
-        return partial(icp, **options)
-
 
 class AnchorRegression(PenalisedModel):
     """Anchor regression (Rothenhäusler et al., 2021), with the environments as anchors.
@@ -233,16 +154,12 @@ class AnchorRegression(PenalisedModel):
     [0.3, 0.0]
     """
 
-    _options = ("gamma",)
+    estimator = Anchor
     _weight = ("gamma", (0.0, 1.0, 4.0, 16.0, 64.0, 256.0, 1024.0))
-    _gaussian_only, _takes_predictor = True, False
 
     def fit(self, *, cov_type: str | None = None, cov_kwds: Keywords = None, gamma: float = 4.0, **options: Any) -> Any:
         """Fit the model. ``gamma=1`` is pooled least squares, and the default allows shifts twice as large as seen."""
         return self._fit(cov_type, cov_kwds, gamma=gamma, **options)
-
-    def _estimator(self, **options: Any) -> partial[Estimate]:
-        return partial(anchor, **options)
 
 
 class EILLS(PenalisedModel):
@@ -259,9 +176,8 @@ class EILLS(PenalisedModel):
     ['x1', 'x2']
     """
 
-    _options = ("gamma", "standardize")
+    estimator = InvariantLeastSquares
     _weight = ("gamma", (0.0, 1.0, 5.0, 20.0, 100.0, 1000.0))
-    _gaussian_only, _takes_predictor = True, False
 
     def fit(
         self,
@@ -283,6 +199,3 @@ class EILLS(PenalisedModel):
         cov_type, cov_kwds : as in ``CoCo.fit``
         """
         return self._fit(cov_type, cov_kwds, gamma=gamma, standardize=standardize, **options)
-
-    def _estimator(self, **options: Any) -> partial[Estimate]:
-        return partial(eills, **options)

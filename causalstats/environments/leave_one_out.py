@@ -1,6 +1,7 @@
 """Prediction error in an environment that the fit has not seen."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,12 +12,13 @@ from causalstats.data import Design, Rows
 from causalstats.exceptions import CausalStatsError, DataError, OptionError
 from causalstats.likelihoods import Likelihood
 
-Predict = Callable[[Design, np.ndarray], np.ndarray]
-"""From a training design and new covariates, the mean response."""
+Predict = Callable[[Design, Rows], tuple[Likelihood, np.ndarray]]
+"""From a training design and new rows, the fitted likelihood and the rows' linear predictor."""
 
 
 def leave_one_out(design: Design, predict: Predict, n_jobs: int, progress: bool) -> pd.DataFrame:
     """One row for each environment: its size, the errors of a fit to the others, and the reason for any NaN."""
+    design = replace(design, layout=replace(design.layout, absorbed=()))  # No fold reports its levels.
     _ = design.rows, design.moments  # Once, before the design is sent to the workers.
     folds = Parallel(n_jobs=n_jobs, return_as="generator")(
         delayed(_fold)(design, predict, sample) for sample in range(len(design.samples))
@@ -35,24 +37,18 @@ def _fold(design: Design, predict: Predict, sample: int) -> dict[str, object]:
         if len(training.basis.kept) < len(design.basis.kept):
             lost = design.layout.names[np.setdiff1d(design.basis.kept, training.basis.kept)[0]]
             raise DataError(f"The other environments do not determine the coefficient of {lost!r}.")
-        return {
-            "nobs": len(held_out),
-            **_errors(design.likelihood, predict(training, held_out.exog), held_out),
-            "reason": "",
-        }
+        return {"nobs": held_out.nobs, **_errors(*predict(training, held_out), held_out), "reason": ""}
     except OptionError:
         raise
     except CausalStatsError as error:
-        return {"nobs": len(held_out), "reason": str(error)}
+        return {"nobs": held_out.nobs, "reason": str(error)}
 
 
-def _errors(family: Likelihood, mean: np.ndarray, rows: Rows) -> dict[str, float]:
+def _errors(likelihood: Likelihood, eta: np.ndarray, rows: Rows) -> dict[str, float]:
     """The mean deviance and, for classes, the accuracy."""
-    if family.name == "binomial":
-        mean = np.column_stack([1 - mean, mean])
-    if mean.ndim == 1:
-        eta = np.log(np.maximum(mean, 1e-300)) if family.name == "poisson" else mean
-        return {"risk": float(np.average(2 * family.loss(eta[:, None], rows.endog), weights=rows.weights))}
-    observed = np.maximum(mean[np.arange(len(rows)), rows.endog.astype(int)], 1e-300)
-    accuracy = np.average(mean.argmax(axis=1) == rows.endog, weights=rows.weights)
-    return {"risk": float(np.average(-2 * np.log(observed), weights=rows.weights)), "accuracy": float(accuracy)}
+    errors = {"risk": float(np.average(2 * likelihood.loss(eta, rows.endog), weights=rows.weights_at()))}
+    if likelihood.categorical:
+        mean = likelihood.mean(eta)
+        guess = mean.argmax(axis=1) if mean.ndim == 2 else mean > 0.5
+        errors["accuracy"] = float(np.average(guess == rows.endog, weights=rows.weights_at()))
+    return errors

@@ -3,32 +3,46 @@
 Every risk and every penalised term is then a quadratic form, so Newton's method can run on all replicates at once.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from causalstats.environments.penalised import GRID, Penalty, nearly_best, power_sums, second_start, steps_to
-from causalstats.environments.replicates import RepeatInBatches
-from causalstats.inference.resampling import Block
+from causalstats.environments.estimator import Replicates, well_conditioned
+from causalstats.environments.rivals.penalties import GRID, Penalty, nearly_best, power_sums, steps_to
+from causalstats.environments.task import Task
+from causalstats.inference.resampling import Block, Statistics
 from causalstats.solvers.locks import LOCK
 
 
 @dataclass(frozen=True, eq=False)
-class RepeatPenalised(RepeatInBatches):
-    """``penalised.penalised``, with the user's ``weight`` or with tuning."""
+class PenalisedReplicates(Replicates):
+    """The fit with the user's ``weight`` or with tuning."""
 
     penalty: Penalty
     weight: float | None
+    second_start: Callable[[Task], np.ndarray]
+
+    @property
+    def shortcuts(self) -> tuple[str, ...]:
+        return (
+            "Replicates are solved together by Newton's method, and take their second start from the original rows.",
+        )
+
+    def batch(self, block: Block) -> Statistics | None:
+        grams, params = block.grams(), np.full((len(block), len(self.design.layout.names)), np.nan)
+        at = well_conditioned(grams.sum(axis=1), self.design)
+        if (at := at[block.sizes()[at].all(axis=1)]).size:
+            params[at] = self.design.basis.to_params(self._coefficients(block.take(at), grams[at])[:, None])
+        return {"params": params, "bse": params * np.nan}
 
     @cached_property
     def _second_start(self) -> np.ndarray:
-        return second_start(self.task)
+        return self.second_start(self.task)
 
-    def _estimates(self, block: Block, grams: np.ndarray) -> tuple[np.ndarray, float]:
+    def _coefficients(self, block: Block, grams: np.ndarray) -> np.ndarray:
         totals = self._sums(block, np.zeros((len(block), self.task.width)), np.zeros(len(block)))[0]
-        if not totals.all():  # An environment was lost, and the whole fit knows what to do.
-            return np.full((len(block), self.task.width), np.nan), np.nan
         # IRM's terms depend on the outcome's origin, which a model with an intercept puts at the mean.
         is_intercept = np.arange(self.task.width) == self.design.basis.intercept
         centres = grams[:, :, -1, :-1].sum(axis=1) @ is_intercept / totals.sum(axis=1)
@@ -46,7 +60,7 @@ class RepeatPenalised(RepeatInBatches):
                 forms.minimise(weights, np.tile(self._second_start, (len(block), 1))) if weights.any() else coefficients
             )
             lower = forms.objective(weights, other) < forms.objective(weights, coefficients) - 1e-6
-        return np.where(lower[:, None], other, coefficients) + centres[:, None] * is_intercept, np.nan
+        return np.where(lower[:, None], other, coefficients) + centres[:, None] * is_intercept
 
     def _tune(
         self, block: Block, forms: "_Forms", start: np.ndarray, centres: np.ndarray

@@ -1,0 +1,107 @@
+"""Does a part of a regression differ between environments, and how surprising is it if it does?
+
+Arrays have the environments along their last axis but one.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+MOST_DF = 8
+"""However many environments there are, they count as this many independent changes at most. Without a limit, thousands
+of sites would add up the slightest flaw of a model to certainty."""
+
+_PRICE = 3.0  # The log-odds against a part differing at all, and against guessing the size of the difference.
+_PRIOR_ROWS = 10  # A small environment's noise variance leans on the others' as if they gave it this many rows.
+
+
+@dataclass(frozen=True, eq=False)
+class Change:
+    """A chi-squared statistic for the equality of some part in all environments, with its degrees of freedom.
+
+    Either the part is the same everywhere, or its estimates vary by an unknown multiple of their sampling variance.
+    """
+
+    statistic: np.ndarray
+    df: np.ndarray
+
+    @classmethod
+    def among(cls, estimates: np.ndarray, precisions: np.ndarray) -> "Change":
+        """Cochran's Q. An environment without an estimate has a precision of 0."""
+        mean = ratio(np.sum(precisions * estimates, axis=-2), precisions.sum(axis=-2))
+        squares = np.sum(precisions * (estimates - mean[..., None, :]) ** 2, axis=-2)
+        return cls(squares, np.maximum(np.count_nonzero(precisions, axis=-2) - 1, 0))
+
+    def over(self, inflation: np.ndarray | float, resampled: bool = False) -> "Change":
+        """The same if the estimates' sampling variances are this many times what was assumed.
+
+        A bootstrap replicate has the sample's chance differences and its own, so one lot is taken off.
+        """
+        return Change(self.statistic / inflation - resampled * self.df, self.df)
+
+    def __getitem__(self, index: int) -> "Change":
+        return Change(self.statistic[index], self.df[index])
+
+    @property
+    def pvalue(self) -> np.ndarray:
+        return np.where(self.df > 0, special.chdtrc(np.maximum(self.df, 1e-9), np.maximum(self.statistic, 0)), 1.0)
+
+    @cached_property
+    def size(self) -> np.ndarray:
+        """The logarithm of that multiple, for a statistic that is as far from chance on at most ``MOST_DF``."""
+        excess = ratio(self.statistic - self.df, np.sqrt(self.df * np.minimum(self.df, MOST_DF)))
+        return np.log1p(np.maximum(excess, 0.0))
+
+    @cached_property
+    def _log_likelihoods(self) -> tuple[np.ndarray, np.ndarray]:
+        half = np.minimum(self.df, MOST_DF) / 2
+        return -half * np.expm1(self.size), -_PRICE - half * self.size
+
+    @cached_property
+    def cost(self) -> np.ndarray:
+        """Minus the log of the marginal likelihood: 0 if the environments agree, and slowly growing if they do not."""
+        return np.logaddexp(0.0, -_PRICE) - np.logaddexp(*self._log_likelihoods)
+
+    @property
+    def steady(self) -> np.ndarray:
+        """The posterior probability that the part is the same everywhere."""
+        return special.expit(np.subtract(*self._log_likelihoods))
+
+    def beyond(self, other: "Change") -> np.ndarray:
+        """How much more this change costs than another.
+
+        That counts in full if one of them is no change at all, and hardly if both are large, since which of two wrong
+        models fits worse says little.
+        """
+        closeness = ratio(np.minimum(self.size, other.size), np.maximum(self.size, other.size))
+        return (self.cost - other.cost) * (1 - closeness)
+
+
+def noise_variances(squares: np.ndarray, df: np.ndarray) -> np.ndarray:
+    """Each environment's noise variance from its residual sum of squares, never 0 and never wild."""
+    return (squares + _PRIOR_ROWS * _pooled(squares, df)) / (df + _PRIOR_ROWS)
+
+
+def log_variances(squares: np.ndarray, df: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Unbiased estimates of the logarithms of those variances, and their precisions under normal noise."""
+    half = np.maximum(df, 2) / 2
+    logs = np.log(np.maximum(squares, 1e-4 * _pooled(squares, df) * half) + 1e-300)
+    # Series for the digamma function and for one over the trigamma function, which are slow.
+    return logs - np.log(2 * half - 1 + 1 / (12 * half)), np.where(df >= 2, half - 0.5 + 1 / (12 * half), 0.0)
+
+
+def between_variance(change: Change, precisions: np.ndarray) -> np.ndarray:
+    """DerSimonian and Laird's estimate of the variance of the true values between environments."""
+    total = precisions.sum(axis=-2)
+    return ratio(np.maximum(change.statistic - change.df, 0.0), total - ratio(np.sum(precisions**2, axis=-2), total))
+
+
+def ratio(numerator: np.ndarray | float, denominator: np.ndarray) -> np.ndarray:
+    """A quotient that is 0 where the denominator is not positive."""
+    return numerator / np.where(denominator > 0, denominator, np.inf)
+
+
+def _pooled(squares: np.ndarray, df: np.ndarray) -> np.ndarray:
+    return ratio(np.sum(squares * (df > 0), axis=-2, keepdims=True), df.sum(axis=-2, keepdims=True))

@@ -1,0 +1,138 @@
+"""The regression on the kept columns, with whatever the environments need of their own."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from scipy import linalg
+
+from causalstats.environments.coco.changes import ratio
+from causalstats.environments.coco.derivatives import Derivatives
+from causalstats.environments.coco.levels import Levelled, Split, incidental_bias, levelled
+from causalstats.environments.coco.noise import Noise, noise_of
+from causalstats.environments.coco.scatter import Scatter
+from causalstats.environments.coco.spread import Spread
+from causalstats.environments.diagnostics import with_absorbed
+from causalstats.environments.task import Task
+from causalstats.inference.covariance import sandwich
+from causalstats.inference.freedom import Freedom
+from causalstats.inference.points import Point
+from causalstats.inference.regression import Regression, regress
+
+
+@dataclass(frozen=True, eq=False)
+class Pooling:
+    """What the environments do not share.
+
+    Attributes
+    ----------
+    own_levels : whether each has a level of its own
+    noise : how their noise differs, if it does
+    own_slopes : whether to look for a spread in the effects, which a replicate would see in its own noise
+    contrasts : (1 + absorbed, E) from the levels to the coefficients of a term such as ``C(site)``, if it has any
+    """
+
+    own_levels: bool
+    noise: Noise | None = None
+    contrasts: np.ndarray | None = None
+    own_slopes: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Effects:
+    """A fit in the caller's units. Vectors have an entry for each coefficient.
+
+    Attributes
+    ----------
+    fit : the regression in the design's basis
+    spread : of the effects between environments. The intercept has that of the levels.
+    levels : (E, outputs) what each environment adds to the linear predictor of the columns, or None
+    separated : whether the coefficients only separate the classes, and are no estimates
+    """
+
+    fit: Regression
+    params: np.ndarray
+    covariance: np.ndarray
+    spread: Spread
+    freedom: Freedom | None = None
+    levels: np.ndarray | None = None
+    notes: tuple[str, ...] = ()
+    separated: bool = False
+
+
+def effects(task: Task, scatter: Scatter, columns: np.ndarray, pooling: Pooling, start: np.ndarray | None) -> Effects:
+    """Fit some columns by the Newton solver, from the coefficients ``start`` (outputs, width)."""
+    basis, split = task.design.basis, Split.of(task, scatter, columns) if pooling.own_levels else None
+    solved = columns if split is None else split.varying
+    fit, spread, notes = _slopes(task, scatter, solved, pooling, None if start is None else start[:, solved])
+    params, covariance = basis.to_params(fit.coefficients, solved), fit.covariance + np.diag(spread.added)
+    freedom, spread = fit.freedom_in_units(basis, solved), spread.in_units(basis, solved)
+    if split is None:
+        return Effects(fit, params, basis.to_covariance(covariance, solved), spread, freedom, notes=notes)
+    levels = levelled(task, scatter, split, fit, pooling.contrasts, unequal_noise=pooling.noise is not None)
+    return _with_levels(task, split, levels, Effects(fit, params, covariance, spread, notes=notes))
+
+
+def _slopes(
+    task: Task, scatter: Scatter, columns: np.ndarray, pooling: Pooling, start: np.ndarray | None
+) -> tuple[Regression, Spread, tuple[str, ...]]:
+    design, noise, varying, notes = task.design, pooling.noise, task.varying(columns), []
+    weights = np.ones(len(design.samples)) if noise is None else noise.weights(scatter, varying)[0]
+    solve = partial(regress, design, columns=columns, sample_weights=weights, absorb=pooling.own_levels)
+    fit = solve(task.cov_type, start=start)
+    if task.cov_type == "nonrobust" and fit.overdispersed:
+        notes.append(f"The outcome varies {fit.dispersion:.3g} times as much as its family allows; errors are HC1's.")
+        fit = solve("HC1", start=fit.coefficients)
+    least_squares, modelled = design.likelihood.least_squares, fit.bread * fit.scale
+    variances = noise_of(scatter, varying)[0] if least_squares else np.full(len(weights), fit.scale)
+    if noise is not None:
+        products = (scatter.within[0] if pooling.own_levels else design.grams)[:, columns[:, None], columns]
+        modelled = sandwich(fit.bread, np.tensordot(weights**2 * variances, products, 1))
+        stretch = noise.stretch(weights * scatter.masses[0] / (weights @ scatter.masses[0]))
+        fit = replace(fit, covariance=stretch * (modelled if task.cov_type == "nonrobust" else fit.covariance))
+    # Clusters, weights and overdispersion add to each environment's sampling error as they do to the average's.
+    inflation = np.maximum(ratio(fit.covariance.diagonal(), modelled.diagonal()), 1.0)
+    point = Point(columns, fit.coefficients, levels=fit.levels, likelihood=fit.likelihood)
+    spread = Spread.none(len(fit.bread))
+    if pooling.own_slopes:
+        spread = Spread.of(Derivatives.at(design, point, fit.bread), fit.bread, weights, np.outer(variances, inflation))
+    if fit.levels is not None and not least_squares and (bias := incidental_bias(design, point, fit.bread)).any():
+        levels = replace(fit.levels, values=fit.levels.values + fit.levels.centres @ bias.ravel())
+        fit = replace(fit, coefficients=fit.coefficients - bias, levels=levels)
+        notes.append("The slopes are corrected for the bias that the levels of many small environments give them.")
+    return fit, spread, tuple(notes)
+
+
+def _with_levels(task: Task, split: Split, levels: Levelled, slopes: Effects) -> Effects:
+    """Complete a fit within environments, whose covariance is still that of the basis, by what its levels say."""
+    basis, fit, size = task.design.basis, slopes.fit, levels.maps.shape[1]
+    assert fit.levels is not None
+
+    def padded(values: np.ndarray, fill: float = 0.0) -> np.ndarray:
+        return with_absorbed(values.reshape(basis.outputs, -1), size - len(basis.matrix), fill)
+
+    # A level moves against the slopes, by its environment's means.
+    on_slopes = np.kron(
+        np.eye(basis.outputs), np.pad(basis.matrix, ((0, size - len(basis.matrix)), (0, 0)))[:, split.varying]
+    )
+    on_slopes -= np.einsum("ape,eas->aps", levels.maps, fit.levels.centres).reshape(on_slopes.shape)
+    own = [
+        maps * np.nan_to_num(variances) @ maps.T for maps, variances in zip(levels.maps, levels.variances, strict=True)
+    ]
+    covariance = sandwich(on_slopes, slopes.covariance) + linalg.block_diag(*own)
+    unknown = ~(on_slopes.any(axis=1) | levels.maps.any(axis=2).ravel())
+    unknown |= ((levels.maps != 0) & np.isnan(levels.variances)[:, None]).any(axis=2).ravel()
+    spread = Spread(
+        padded(slopes.spread.deviation) + levels.spread.deviation,
+        padded(slopes.spread.added),
+        np.minimum(padded(slopes.spread.df, np.inf), levels.spread.df),
+    )
+    return Effects(
+        fit,
+        padded(slopes.params) + np.einsum("ape,ae->ap", levels.maps, levels.values).ravel(),
+        np.where(unknown[:, None] | unknown, np.nan, covariance),
+        spread,
+        fit.freedom and fit.freedom.of(on_slopes),
+        levels.shifts.T * basis.scale[-1],
+        slopes.notes + levels.notes,
+    )

@@ -1,0 +1,54 @@
+"""Do the environments differ in level?"""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from scipy import linalg
+
+from causalstats.data import Design
+from causalstats.environments.coco.changes import Change, ratio
+from causalstats.environments.coco.derivatives import Derivatives, residuals
+from causalstats.environments.coco.noise import AGREEMENT
+from causalstats.environments.coco.variances import summed
+from causalstats.inference.points import Point
+from causalstats.inference.regression import Regression
+
+_ZERO = 1e-9
+
+
+def levels_differ(design: Design, fit: Regression, columns: np.ndarray) -> bool:
+    """By score tests, at a fit with one level: of any difference, and of one that goes with the columns' means.
+
+    The second is Hausman's, and sees slight differences among very many environments where they would bias the slopes.
+    """
+    if design.likelihood.least_squares and fit.dispersion < 1e-22:
+        return False
+    point, (values, vectors) = Point(columns, fit.coefficients, likelihood=fit.likelihood), np.linalg.eigh(fit.bread)
+    found = Derivatives.at(design, point, vectors * np.sqrt(np.maximum(values, 0.0)))
+    scores, cross = found.whitened
+    scores, information = scores.ravel(), found.information.diagonal(0, 1, 2)
+    # Each axis has some share of its information between environments: the intercept all, and most slopes a little.
+    axes, roots, _ = np.linalg.svd(cross.reshape(len(scores), found.scores.shape[1]), full_matrices=False)
+    between, along = roots**2, scores @ axes
+    stretch = ratio(1.0, (1 - between) * (between < 1 - _ZERO))
+    mixed = (stretch > 0) & (between > _ZERO)
+    overall = [scores @ scores + along**2 @ (stretch - 1), np.count_nonzero(information) - np.sum(stretch == 0)]
+    tests = [overall, [along**2 @ (stretch * mixed), mixed.sum()]]
+    if design.basis.intercept is None:  # A common level that the formula lacks is no difference between environments.
+        common = replace(found, cross=found.information).whitened[1].reshape(len(scores), -1)
+        variance = common.T @ common - (axes.T @ common).T * between @ (axes.T @ common)
+        inverse, rank = linalg.pinvh(variance, atol=_ZERO * np.sum(common**2), return_rank=True)
+        tests = [[overall[0] - scores @ common @ inverse @ common.T @ scores, overall[1] - rank]]
+    weights = (1 - design.moments.weight / design.moments.weight.sum()) * (design.samples.counts > 1) + 1e-300
+    dispersion = np.average(ratio(level_noise(design, point), information).mean(axis=1), weights=weights)
+    return bool(Change(*np.transpose(tests)).over(max(dispersion, 1e-150)).pvalue.min() < AGREEMENT / len(tests))
+
+
+def level_noise(design: Design, point: Point) -> np.ndarray:
+    """(E, outputs): the variance of each environment's sum of residuals."""
+    if design.likelihood.least_squares and not design.samples.clustered and not design.samples.weighted:
+        roots, sizes = design.roots[:, 1:], design.samples.counts
+        squares = np.sum((roots[:, :, -1] - roots[:, :, point.columns] @ point.coefficients[0]) ** 2, axis=1)
+        return (squares * ratio(sizes, sizes - 1))[:, None]
+    return summed(design, partial(residuals, design.basis, design.likelihood, point)).variances

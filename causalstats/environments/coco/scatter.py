@@ -1,0 +1,96 @@
+"""Each environment's means and cross-products, which are all that the selection reads of most terms."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from causalstats.data import Basis, Design, Rows
+from causalstats.data.moments import Moments
+from causalstats.environments.coco.changes import ratio
+from causalstats.inference.blocks import Block
+
+
+@dataclass(frozen=True, eq=False)
+class Scatter:
+    """Summaries of q variables in E environments, for each of R replicates. The fit itself is one replicate.
+
+    The variables are those of ``variables``: the design's standardised columns first, and the outcome last.
+
+    Attributes
+    ----------
+    within : (R, E, q, q) weighted cross-products about each environment's means
+    means : (R, E, q)
+    sizes, masses : (R, E) the number of observations, and their total weight
+    outputs : the number of variables that hold the outcome
+    """
+
+    within: np.ndarray
+    means: np.ndarray
+    sizes: np.ndarray
+    masses: np.ndarray
+    outputs: int = 1
+
+    @classmethod
+    def of(cls, design: Design) -> "Scatter":
+        outputs, masses = design.layout.outputs, design.moments.weight
+        if design.likelihood.least_squares or (outputs == 1 and not design.layout.offsets):
+            roots, means = design.roots[:, 1:], design.roots[:, 0] / np.sqrt(np.maximum(masses, 1e-300))[:, None]
+        else:
+            values = variables(design.basis, design.rows)
+            moments = Moments.of(replace(design.rows, exog=values[:, :-1], endog=values[:, -1]), len(masses))
+            roots, means = moments.root, moments.mean
+        return cls((roots.mT @ roots)[None], means[None], design.samples.counts[None], masses[None], outputs)
+
+    @classmethod
+    def of_block(cls, block: Block) -> "Scatter":
+        """The replicates of a least-squares problem."""
+        population, grams = block.population, block.grams()
+        masses, sums = np.zeros(grams.shape[:2]), np.zeros(grams.shape[:3])
+        for sample, span in population.spans.items():
+            weights = population.rows.weights_at(span) * (1.0 if block.counts is None else block.counts[:, span])
+            masses[:, sample], sums[:, sample] = weights.sum(axis=-1), weights @ population.standardised[span]
+            if block.outcomes is not None:
+                sums[:, sample, -1] = block.outcomes[:, span] @ weights
+        means = ratio(sums, masses[..., None])
+        return cls(grams - sums[..., :, None] * means[..., None, :], means, block.sizes(), masses)
+
+    def __len__(self) -> int:
+        return len(self.within)
+
+    def take(self, replicates: np.ndarray) -> "Scatter":
+        """Some replicates, in ascending order. A single replicate serves any number of sets."""
+        if len(self) in (1, len(replicates)):
+            return self
+        within, means, sizes, masses = (own[replicates] for own in (self.within, self.means, self.sizes, self.masses))
+        return Scatter(within, means, sizes, masses, self.outputs)
+
+    @cached_property
+    def shares(self) -> np.ndarray:
+        """(R, E): each environment's share of the weight."""
+        return self.masses / self.masses.sum(axis=1, keepdims=True)
+
+    @cached_property
+    def between(self) -> np.ndarray:
+        """(R, E, q): each environment's means less the overall ones, times the root of its weight."""
+        overall = np.einsum("re,req->rq", self.shares, self.means)
+        return np.sqrt(self.masses)[..., None] * (self.means - overall[:, None])
+
+    @cached_property
+    def pooled_within(self) -> np.ndarray:
+        """(R, q, q): the cross-products of a regression with a level for each environment."""
+        return self.within.sum(axis=1)
+
+    @cached_property
+    def total(self) -> np.ndarray:
+        """(R, q, q): those of a regression with one level."""
+        return self.pooled_within + self.between.mT @ self.between
+
+
+def variables(basis: Basis, rows: Rows) -> np.ndarray:
+    """(rows, q): the standardised columns, any offset, and the outcome or an indicator for each of its classes."""
+    outcome = basis.outcome(rows)[:, None]
+    if basis.outputs > 1:
+        outcome = outcome == np.arange(1, basis.outputs + 1)
+    offset = () if rows.offset is None else (rows.offset[:, None],)
+    return np.hstack([basis.standardise(rows), *offset, outcome])

@@ -1,0 +1,104 @@
+"""CoCo's rule for a term's status, and the steps to a set at which every term gets the status that it has."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from causalstats.environments.coco.evidence import Corrections, Evidence, weigh
+from causalstats.environments.coco.scatter import Scatter
+from causalstats.environments.terms import Terms
+
+DOUBT = 2.5
+"""The evidence that puts a term in doubt."""
+
+REFUTATION = 5.0
+"""The evidence that excludes a term, beside the log of the number of terms."""
+
+_SPARSE_MARGIN = 1.5
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """Sets of terms, (R, m).
+
+    Attributes
+    ----------
+    trusted : the terms that nothing speaks against; the evidence on each term is given these
+    refuted : the spurious terms. A term that is neither is in doubt.
+    kept : the terms of the regression
+    strength : the evidence that decided each term's status, or 0 if that of its factors did
+    """
+
+    trusted: np.ndarray
+    refuted: np.ndarray
+    kept: np.ndarray
+    strength: np.ndarray
+    evidence: Evidence
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    """The rule on one scatter, whose single replicate serves any number of sets, or on a scatter for each set."""
+
+    terms: Terms
+    scatter: Scatter
+    corrections: Corrections
+    sparse: bool = False
+
+    def weigh(self, members: np.ndarray) -> Evidence:
+        return weigh(self.terms, self.scatter, members, self.corrections)
+
+    @property
+    def refutation(self) -> float:
+        return REFUTATION + np.log(max(len(self.terms), 1))
+
+    def doubt(self, evidence: Evidence, members: np.ndarray) -> np.ndarray:
+        """The evidence that puts each term in doubt. Where several are spurious, a disturbed one is suspect sooner."""
+        refuted = np.count_nonzero(~members & (self._own(evidence, members) > REFUTATION), axis=1)[:, None]
+        return np.where(evidence.disturbed, DOUBT / np.maximum(refuted, 1) ** 2, DOUBT)
+
+    def weak(self, evidence: Evidence) -> np.ndarray:
+        return self.sparse & (evidence.gain <= self.terms.prices)
+
+    def objection(self, evidence: Evidence, members: np.ndarray) -> np.ndarray:
+        """Positive for each term that should not be trusted, and largest for the one to drop first.
+
+        A sparse fit takes a term only at its price, and the less the term gains, the less it takes to drop it.
+        """
+        if not self.sparse:
+            return evidence.spurious - self.doubt(evidence, members)
+        surplus = evidence.gain - self.terms.prices
+        against = np.maximum(evidence.spurious, np.minimum(evidence.outcome, evidence.spurious + DOUBT))
+        return np.where(self.weak(evidence), 1e3 - surplus, against + _SPARSE_MARGIN - np.log1p(np.abs(surplus)))
+
+    def settle(self, members: np.ndarray) -> np.ndarray:
+        """From each set, drop the worst term or else add the best quarter of the others, until nothing moves."""
+        members, drops, active = (
+            members.copy(),
+            np.zeros(members.shape, dtype=int),
+            np.arange(len(members) if members.size else 0),
+        )
+        while active.size:
+            own = members[active]
+            scores = self.objection(replace(self, scatter=self.scatter.take(active)).weigh(own), own)
+            worst = np.where(own, scores, -np.inf)
+            leaving = own & self.terms.with_higher((worst > 0) & (worst == worst.max(axis=1, keepdims=True, initial=0)))
+            # A term that has left twice stays out, which ends any cycle.
+            waiting = ~own & (scores <= 0) & (drops[active] < 2) & ~(~own @ self.terms.needs.T)
+            ranked = np.sort(np.where(waiting, scores, np.inf), axis=1)
+            last = np.take_along_axis(ranked, waiting.sum(axis=1, keepdims=True) // 4, axis=1)
+            moves = np.where(leaving.any(axis=1, keepdims=True), leaving, waiting & (scores <= last))
+            members[active], drops[active] = own ^ moves, drops[active] + leaving
+            active = active[moves.any(axis=1)]
+        return members
+
+    def conclude(self, trusted: np.ndarray) -> Selection:
+        """Each term's status, given the trusted terms. A product or a power goes with its factors."""
+        evidence = self.weigh(trusted)
+        strength = self._own(evidence, trusted)
+        refuted = self.terms.with_higher(~trusted & (strength > self.refutation))
+        return Selection(trusted, refuted, trusted if self.sparse else ~refuted, strength, evidence)
+
+    def _own(self, evidence: Evidence, members: np.ndarray) -> np.ndarray:
+        """The evidence against each term, or 0 for a product or a power of a term that is out."""
+        return evidence.spurious * ~(~members @ self.terms.needs.T)

@@ -1,0 +1,43 @@
+"""An outcome whose classes the kept terms determine together."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from causalstats.data import Rows
+from causalstats.environments.coco.effects import Effects
+from causalstats.environments.coco.spread import Spread
+from causalstats.environments.task import Task
+from causalstats.exceptions import SeparationError
+from causalstats.inference.regression import regress
+from causalstats.likelihoods import maximise
+
+
+def separating_direction(task: Task, members: np.ndarray, error: SeparationError) -> Effects:
+    """Coefficients that classify every row correctly, with no covariance. Otherwise the error stands.
+
+    It stands if one term separates the classes, or if only some rows are separated, because the user can then drop or
+    merge something. The coefficients are kept finite by one made-up row of each class, spread over all rows.
+    """
+    design, terms, rows = task.design, task.terms, task.design.rows
+
+    def loss_if_separated(chosen: np.ndarray) -> float:
+        exog = design.basis.standardise(rows, columns=terms.columns(chosen))
+        found = maximise(design.likelihood, exog, rows.endog, rows.weights_at(), rows.offset)
+        return np.inf if found.converged else found.loss
+
+    alone = np.eye(len(terms), dtype=bool)[members]
+    if not design.likelihood.categorical or loss_if_separated(members) > 0.01:
+        raise error
+    if not len(alone) or any(np.isfinite(loss_if_separated(own)) for own in alone):
+        raise error
+    weights, columns = rows.weights_at(), terms.columns(members)
+    real = replace(rows, weights=weights, frequencies=None, clusters=None)
+    made_up = [
+        replace(real, endog=np.full(len(rows), own), weights=weights / weights.sum()) for own in np.unique(rows.endog)
+    ]
+    smoothed = design.with_rows(Rows.stack([real, *made_up]))
+    vars(smoothed)["basis"] = design.basis
+    fit = replace(regress(smoothed, "nonrobust", columns), df_resid=design.nobs - len(columns))
+    params = design.basis.to_params(fit.coefficients, columns)
+    return Effects(fit, params, np.full((len(params),) * 2, np.nan), Spread.none(len(params)), separated=True)

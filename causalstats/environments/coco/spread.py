@@ -1,0 +1,56 @@
+"""Effects that vary between environments."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from causalstats.data import Basis
+from causalstats.environments.coco.changes import Change, between_variance, ratio
+from causalstats.environments.coco.derivatives import Derivatives
+
+_LEVEL = 0.025  # A false alarm costs much with few environments, and a miss leaves statsmodels' interval.
+
+
+@dataclass(frozen=True, eq=False)
+class Spread:
+    """For each of s coefficients; 0, 0 and infinity unless the environments differ beyond chance.
+
+    Attributes
+    ----------
+    deviation : the standard deviation of the true effects
+    added : what drawing the environments adds to the variance of the regression's average of them
+    df : one less than the number of environments that bear on that average
+    """
+
+    deviation: np.ndarray
+    added: np.ndarray
+    df: np.ndarray
+
+    @classmethod
+    def of(cls, found: Derivatives, bread: np.ndarray, weights: np.ndarray, variances: np.ndarray) -> "Spread":
+        """From the derivatives along the columns of the inverse Hessian, and each environment's weight (E,).
+
+        A coefficient's error is then the weighted sum of the environments' scores, so it is an average of their own
+        errors, with shares in proportion to their curvatures. No environment needs to determine a whole regression.
+        ``variances`` (E, s) are the scores' over the curvatures.
+        """
+        scores, curvatures = found.within
+        scores, curvatures = scores / bread.diagonal(), curvatures / bread.diagonal() ** 2
+        precisions, shares = ratio(curvatures, variances), weights[:, None] * curvatures * bread.diagonal()
+        change = Change.among(ratio(scores, curvatures), precisions)
+        between = between_variance(change, precisions) * (change.pvalue < _LEVEL)
+        squares = np.sum(shares**2, axis=0)
+        df = np.maximum(ratio(shares.sum(axis=0) ** 2, squares) - 1, 1.0)
+        return cls(np.sqrt(between), between * squares, np.where(between > 0, df, np.inf))
+
+    @classmethod
+    def none(cls, size: int) -> "Spread":
+        return cls(np.zeros(size), np.zeros(size), np.full(size, np.inf))
+
+    def in_units(self, basis: Basis, columns: np.ndarray) -> "Spread":
+        """From the standardised coefficients of some columns to those of all the layout's."""
+        found = Spread.none(basis.outputs * len(basis.matrix))
+        at = (len(basis.matrix) * np.arange(basis.outputs)[:, None] + basis.kept[columns]).ravel()
+        units = np.tile(np.abs(basis.scale[-1] / basis.scale[columns]), basis.outputs)
+        found.deviation[at], found.added[at], found.df[at] = units * self.deviation, units**2 * self.added, self.df
+        return found

@@ -1,0 +1,118 @@
+"""What a result can say of the environments beyond its estimate. Each part is computed when it is first asked for."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from causalstats.data import Design
+from causalstats.environments.invariance import SetFit, pseudo_inverse
+from causalstats.environments.task import Task
+from causalstats.exceptions import ConvergenceError, IdentificationError
+from causalstats.inference.hypothesis import TestResult
+from causalstats.likelihoods import maximise
+from causalstats.solvers.sums import weighted_gram
+
+
+@dataclass(frozen=True, eq=False)
+class Diagnostics:
+    """Of the regression on the kept ``columns``, with one level or with a level for each environment.
+
+    The results report ``absorbed`` coefficients of the levels after those of the columns.
+    """
+
+    task: Task
+    columns: np.ndarray
+    own_levels: bool
+    absorbed: int
+
+    @cached_property
+    def set_fit(self) -> SetFit | None:
+        return self.fit_of(self.columns)
+
+    def fit_of(self, columns: np.ndarray) -> SetFit | None:
+        try:
+            return SetFit.of(self.task, columns, self.own_levels)
+        except (IdentificationError, ConvergenceError):
+            return None
+
+    @cached_property
+    def invariance_test(self) -> TestResult:
+        return self.set_fit.test if self.set_fit else TestResult.unavailable("the regression has no finite estimate")
+
+    @cached_property
+    def own_fits(self) -> np.ndarray:
+        """(2, environments, coefficients): each environment's own estimates, and their errors.
+
+        The kept columns' come from the regression on them, and the others' from the regression on all columns. With
+        a robust covariance, the errors are inflated as those of the common regression are.
+        """
+        task, layout = self.task, self.task.design.layout
+        inflation = self.set_fit.inflation if self.set_fit and task.cov_type != "nonrobust" else 1.0
+        found = _own_fits(task, self.columns, self.own_levels, inflation)
+        if len(self.columns) < task.width:
+            left_out = np.isin(np.arange(len(layout.names)), np.delete(task.design.basis.kept, self.columns))
+            found = np.where(left_out, _own_fits(task, np.arange(task.width), self.own_levels, inflation), found)
+        return with_absorbed(found, self.absorbed)
+
+    def read_rows(self) -> None:
+        """Compute all that reads the rows, for data that may not stay at hand."""
+        _ = self.invariance_test, self.own_fits
+
+
+def with_absorbed(values: np.ndarray, absorbed: int, fill: float = np.nan) -> np.ndarray:
+    """From (..., outputs, columns) to (..., coefficients)."""
+    padding = [(0, 0)] * (values.ndim - 1) + [(0, absorbed)]
+    return np.pad(values, padding, constant_values=fill).reshape(*values.shape[:-2], -1)
+
+
+def _own_fits(task: Task, columns: np.ndarray, own_levels: bool, inflation: float) -> np.ndarray:
+    """(2, environments, outputs, columns of the layout)."""
+    design, basis = task.design, task.design.basis
+    extra = own_levels and basis.intercept is None  # The level is then a column of ones that is not reported.
+    fit = _least_squares if design.likelihood.least_squares else _maximum_likelihood
+    own, hessians, scales = fit(design, columns, extra)
+    inverses = pseudo_inverse(hessians)[0]
+    covariances = inverses * (scales * inflation)[:, None, None]
+    matrix = np.kron(np.eye(basis.outputs), np.pad(basis.matrix[:, columns], ((0, 0), (0, int(extra)))))
+    # A column that is constant in an environment, or a level that is absent, leaves some coefficients undetermined.
+    lengths = np.linalg.norm(matrix, axis=1)
+    determined = np.linalg.norm(matrix - matrix @ inverses @ hessians, axis=2) <= 1e-4 * lengths
+    params = basis.to_params(own[..., : len(columns)], columns)
+    errors = np.sqrt(np.abs(np.sum((matrix @ covariances) * matrix, axis=2)))
+    known = determined & ~np.isnan(params)
+    found = np.stack([np.where(known, params, np.nan), np.where(known & (lengths > 0), errors, np.nan)])
+    return found.reshape(2, len(own), basis.outputs, -1)
+
+
+def _least_squares(design: Design, columns: np.ndarray, extra: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each environment's coefficients (E, 1, k), their information, and its noise variance."""
+    exog, endog = np.pad(design.roots[:, :, columns], [(0, 0), (0, 0), (0, int(extra))]), design.roots[:, :, -1:]
+    exog[:, 0, len(columns) :] = np.sqrt(design.moments.weight)[:, None]
+    hessians = exog.mT @ exog
+    inverses, ranks = pseudo_inverse(hessians)
+    own, df = inverses @ (exog.mT @ endog), design.samples.counts - ranks
+    return own.mT, hessians, np.sum((endog - exog @ own) ** 2, axis=(1, 2)) / np.where(df > 0, df, np.nan)
+
+
+def _maximum_likelihood(design: Design, columns: np.ndarray, extra: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    rows, likelihood, count = design.rows, design.likelihood, len(design.samples)
+    own = np.full((count, likelihood.outputs, len(columns) + extra), np.nan)
+    hessians, scales = np.zeros((count, own[0].size, own[0].size)), np.ones(count)
+    order = np.argsort(rows.sample, kind="stable")
+    for sample, at in enumerate(np.split(order, np.searchsorted(rows.sample[order], np.arange(1, count)))):
+        part = rows.take(at)
+        exog = np.pad(design.basis.standardise(part, columns=columns), ((0, 0), (0, int(extra))), constant_values=1.0)
+        _, lengths, axes = np.linalg.svd(exog, full_matrices=False)
+        axes = axes[lengths > 1e-7 * lengths.max(initial=0)]
+        if part.nobs <= len(axes) * likelihood.outputs:
+            continue
+        found = maximise(likelihood, exog @ axes.T, part.endog, part.weights_at(), part.offset)
+        if found.converged:
+            own[sample] = found.coefficients @ axes
+            eta = exog @ own[sample].T + (0 if part.offset is None else part.offset[:, None])
+            curvature = found.likelihood.curvature(eta, part.endog) * part.weights_at()[:, None, None]
+            hessians[sample] = weighted_gram(exog, curvature)
+            if likelihood.dispersion == "estimated":
+                scales[sample] = part.weights_at() @ found.likelihood.pearson(eta, part.endog) / (part.nobs - len(axes))
+    return own, hessians, scales

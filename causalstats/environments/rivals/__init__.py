@@ -1,0 +1,1 @@
+"""The estimators that CoCo is compared with."""

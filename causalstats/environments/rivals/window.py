@@ -1,0 +1,103 @@
+"""Going through every set of terms with one linear solve each, as ICP and EILLS are defined."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from causalstats.environments.coco.scatter import Scatter
+from causalstats.environments.coco.search import select
+from causalstats.environments.task import Task
+
+_MOST_TERMS = 20
+_MOST_CELLS = 2**30  # Sets times squared columns.
+_PRESELECTED = 14
+_CHUNK_CELLS = 2**18
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    """The subsets of some free terms, ``members``. Bit b of a subset's number stands for the b-th of them."""
+
+    task: Task
+    members: np.ndarray
+
+    @classmethod
+    def of(cls, task: Task, most: int = _MOST_TERMS) -> "Window":
+        """All free terms if that is affordable; or else those of CoCo's sparse fit, and then the most predictive."""
+        terms, everything = task.terms, np.ones(len(task.terms), dtype=bool)
+
+        def affordable(members: np.ndarray) -> bool:
+            return members.sum() <= most and len(terms.columns(members)) ** 2 << int(members.sum()) <= _MOST_CELLS
+
+        if affordable(everything):
+            return cls(task, everything)
+        rule, selection = select(task, Scatter.of(task.design), sparse=True)
+        ranked = np.lexsort((terms.prices - rule.weigh(everything[None]).gain[0], ~selection.kept[0]))
+        sets = (np.isin(np.arange(len(terms)), ranked[:size]) for size in range(min(most, _PRESELECTED), -1, -1))
+        return cls(task, next(filter(affordable, map(terms.with_lower, sets)), ~everything))
+
+    def __len__(self) -> int:
+        return 1 << len(self.groups)
+
+    @cached_property
+    def groups(self) -> list[np.ndarray]:
+        return [self.task.terms.groups[term] for term in np.flatnonzero(self.members)]
+
+    @property
+    def exhaustive(self) -> bool:
+        return bool(self.members.all())
+
+    @property
+    def settings(self) -> dict[str, str]:
+        return {"search": "exhaustive" if self.exhaustive else "preselected"}
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        if self.exhaustive:
+            return ()
+        return (
+            f"Only the subsets of {len(self.groups)} preselected terms were tried, out of {len(self.task.terms)}. The "
+            "result holds if those include every cause.",
+        )
+
+    @cached_property
+    def columns(self) -> np.ndarray:
+        return self.task.terms.columns(self.members)
+
+    @cached_property
+    def numbers(self) -> np.ndarray:
+        """The subsets that have the main effects of their interactions."""
+        numbers = np.arange(len(self))
+        for bit, needs in enumerate(self.task.terms.needs[np.ix_(self.members, self.members)]):
+            if needed := int(np.sum(1 << np.flatnonzero(needs))):
+                numbers = numbers[(numbers >> bit & 1 == 0) | (numbers & needed == needed)]
+        return numbers
+
+    def masks(self, numbers: np.ndarray) -> np.ndarray:
+        """(sets, columns): which of ``columns`` are in each set."""
+        return (numbers[:, None] | len(self)) & self._bits > 0
+
+    def chunks(self, numbers: np.ndarray, cells: int = 0) -> list[np.ndarray]:
+        """Pieces that fit the cache, when each set takes ``cells`` numbers beside its matrix."""
+        size = max(_CHUNK_CELLS // (len(self.columns) ** 2 + cells + 1), 1)
+        return [numbers[start : start + size] for start in range(0, len(numbers), size)]
+
+    @cached_property
+    def _bits(self) -> np.ndarray:
+        bits = np.full(self.task.width, len(self))
+        for bit, own in enumerate(self.groups):
+            bits[own] = 1 << bit
+        return bits[self.columns]
+
+
+def restrict(matrices: np.ndarray, masks: np.ndarray) -> np.ndarray:
+    """Matrices with the identity in the rows and columns that are masked out, so that one shape serves every set."""
+    return np.where(masks[:, :, None] & masks[:, None, :], matrices, np.eye(masks.shape[1]))
+
+
+def solve_within(matrices: np.ndarray, masks: np.ndarray) -> np.ndarray:
+    """(sets, k): least squares on each mask's columns, from cross-products (..., k + 1, k + 1)."""
+    return np.linalg.solve(restrict(matrices[..., :-1, :-1], masks), (matrices[..., :-1, -1] * masks)[..., None])[
+        ..., 0
+    ]
