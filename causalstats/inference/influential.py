@@ -17,7 +17,7 @@ from causalstats.inference.leverage import FULL, Axes, inflation
 from causalstats.solvers.sums import sums_by, weighted_products
 
 _MOST_LEVELS = 128  # Those of the most influential units count. With more in play, every df is large.
-_MOST_ROWS = 4096  # Of a hat matrix that is built.
+_MOST_ROWS = 2048  # Of a hat matrix that is built. Past it, the rows of least leverage are paired only with themselves.
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,8 +109,10 @@ class Influential:
         raised = along * self._inflation**2
         weighted = raised * self.copies
         # The sum over pairs of rows, through the hat matrix or through cross-products, whichever is less work.
-        if len(vectors) * sum(directions.shape) < 2 * directions.size * self.size and len(vectors) <= _MOST_ROWS:
-            pairs = np.vecdot(weighted @ (vectors @ vectors.T) ** 2, weighted)
+        if min(len(vectors), _MOST_ROWS) ** 2 * sum(directions.shape) < len(vectors) * directions.size * self.size:
+            most, rest = np.split(np.argsort(-self.axes.leverages), [_MOST_ROWS])
+            pairs = np.vecdot(weighted[:, most] @ (vectors[most] @ vectors[most].T) ** 2, weighted[:, most])
+            pairs += raised[:, rest] ** 2 @ (self.copies * self.axes.leverages**2)[rest]
         else:
             pairs = np.sum(weighted_products(weighted, vectors) ** 2, axis=(1, 2))
         squares = pairs + (along**2 * seen - (raised * self.axes.leverages) ** 2) @ self.copies
