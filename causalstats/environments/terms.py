@@ -60,17 +60,27 @@ class Terms:
 
     def with_lower(self, members: np.ndarray) -> np.ndarray:
         """A set with the terms that it needs."""
-        return members | members @ self.needs
+        return members | members[..., self._products] @ self.needs[self._products]
 
     def with_higher(self, members: np.ndarray) -> np.ndarray:
         """A set with the terms that need it."""
-        return members | members @ self.needs.T
+        return members | self.needing(members)
+
+    def needing(self, members: np.ndarray) -> np.ndarray:
+        """The products and powers of a set's terms."""
+        found = np.zeros_like(members)
+        found[..., self._products] = members @ self.needs[self._products].T
+        return found
 
     @cached_property
     def slots(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The s columns that leave with one term or another: which column, whose (s, m), and whether it is its own."""
         term, column = np.nonzero(self.mask(self.with_higher(np.eye(len(self), dtype=bool))) & self._free)
         return column, term[:, None] == np.arange(len(self)), self._owners[column] == term
+
+    @cached_property
+    def _products(self) -> np.ndarray:
+        return np.flatnonzero(self.needs.any(axis=1))
 
     @cached_property
     def _owners(self) -> np.ndarray:

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import causalstats as cs
-from benchmarks import scenarios
+from benchmarks import panels, scenarios
 from causalstats.environments.coco.changes import Change
 from causalstats.environments.coco.evidence import Corrections, weigh
 from causalstats.environments.coco.scatter import Scatter
@@ -170,6 +170,13 @@ def test_a_cause_that_sites_spread_out_is_not_refuted_by_the_logits_curve():
     x = rng.normal(size=(12_000, 2)) * np.array([[0.5, 1], [1, 1], [2, 1], [3, 1]])[env]
     data = pd.DataFrame({"env": env, "x": x[:, 0], "w": x[:, 1], "y": rng.binomial(1, expit(x.sum(axis=1)))})
     assert fit(data, family="binomial").causes == ["x", "w"]
+
+
+def test_a_leak_into_skewed_counts_goes_although_the_log_link_suits_it_badly():
+    own = next(own for own in panels.development() if own.name == "NMES1988")
+    for seed in range(3):
+        leaky = panels.with_leak(own, own.data["y"].std(), seed)
+        assert fit(leaky.data[leaky.data["env"] != "west"], leaky.formula, "poisson").excluded == ["leak"]
 
 
 def test_light_tunnel(data_folder):

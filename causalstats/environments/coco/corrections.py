@@ -9,7 +9,7 @@ from causalstats.environments.coco.changes import noise_variances, ratio
 from causalstats.environments.coco.evidence import Corrections
 from causalstats.environments.coco.link import unsettled_on_link
 from causalstats.environments.coco.pairs import Pairs
-from causalstats.environments.coco.scatter import Scatter, variables
+from causalstats.environments.coco.scatter import Scatter, combined
 from causalstats.environments.coco.variances import summed
 from causalstats.environments.task import Task
 
@@ -25,7 +25,9 @@ def corrected(
     inflation, family = known.inflation.copy(), known.family.copy()
     inflation[:, suspects] = inflation_of(task.design, scatter, vectors)
     if not task.design.likelihood.least_squares:
-        family[suspects] = unsettled_on_link(task, members, np.flatnonzero(suspects), vectors, inflation[0, suspects])
+        family[suspects] = unsettled_on_link(
+            task, scatter, members, np.flatnonzero(suspects), vectors, inflation[0, suspects]
+        )
     return Corrections(inflation, family)
 
 
@@ -40,13 +42,14 @@ def inflation_of(design: Design, scatter: Scatter, vectors: np.ndarray) -> np.nd
     vectors_and_0, moved_and_0 = (np.concatenate([own, 0 * own[:1]]) for own in (vectors, moved))
     cross = np.einsum("aqt,aeqt->aet", vectors_and_0[_FACTORS[0]], moved_and_0[_FACTORS[1]])
     normal = ratio(squares[_FACTORS].prod(axis=0) + cross**2, sizes - 1)
-    actual = summed(design, partial(_products, design.basis, scatter.means[0], vectors)).variances
+    actual = summed(design, partial(_products, design.basis, scatter.means[0] @ vectors, vectors)).variances
     weights = ratio(sizes - 1.0, sizes * noise_variances(squares, sizes + 0 * squares)[_FACTORS].prod(axis=0))
     actual = actual.reshape(len(sizes), *normal.shape[::2]).swapaxes(0, 1)
     return np.maximum(ratio(np.sum(weights * actual, axis=1), np.sum(weights * normal, axis=1)), 1.0)
 
 
 def _products(basis: Basis, means: np.ndarray, vectors: np.ndarray, rows: Rows) -> np.ndarray:
-    values = (variables(basis, rows) - means[rows.sample]) @ vectors
-    values = np.concatenate([values, np.ones_like(values[:1])])
+    values = np.ones((5, len(rows), vectors.shape[2]))
+    values[:4] = combined(basis, rows, np.hstack(vectors)).reshape(len(rows), 4, -1).swapaxes(0, 1)
+    values[:4] -= means[:, rows.sample]
     return np.hstack(values[_FACTORS[0]] * values[_FACTORS[1]])

@@ -11,23 +11,25 @@ import numpy as np
 from causalstats.data import Rows
 from causalstats.environments.coco.changes import Change, ratio
 from causalstats.environments.coco.evidence import slope_changes
-from causalstats.environments.coco.scatter import variables
+from causalstats.environments.coco.scatter import Scatter, variables
 from causalstats.environments.task import Task
 from causalstats.likelihoods import Likelihood, maximise
 from causalstats.solvers.sums import sums_by
 
 _SEPARATED = 0.05  # The share of an environment's information that is left once a term all but separates its outcome.
+_WORSE = 1.1  # In squared error.
 
 
 def unsettled_on_link(
-    task: Task, members: np.ndarray, suspects: np.ndarray, vectors: np.ndarray, inflation: np.ndarray
+    task: Task, scatter: Scatter, members: np.ndarray, suspects: np.ndarray, vectors: np.ndarray, inflation: np.ndarray
 ) -> np.ndarray:
     """For each suspect, what ``Corrections.family`` holds. ``vectors`` (4, q, suspects) are its ``Pairs``.
 
-    It is infinite if it all but separates the outcome in a good part of the data, where the likelihood is flat.
+    It is infinite where the link has no say: if the term all but separates the outcome in a good part of the data, so
+    that the likelihood is flat, or if the linear regression on it fits clearly better.
     """
     design, terms, rows = task.design, task.terms, task.design.rows
-    values = variables(design.basis, rows)
+    values, within, outputs = variables(design.basis, rows), scatter.pooled_within[0], scatter.outputs
 
     def fit(members: np.ndarray) -> _Fit | None:
         return _Fit.of(design.likelihood, rows, values[:, task.varying(terms.columns(members))])
@@ -36,7 +38,11 @@ def unsettled_on_link(
     for at, term in enumerate(suspects):
         if without is None or (with_it := fit(members | (np.arange(len(terms)) == term))) is None:
             continue
-        pair = values @ vectors[[3, 1], :, at].T
+        pair, (outcome, left) = values @ vectors[[3, 1], :, at].T, vectors[:2, :, at]
+        linear = outcome @ within @ outcome - ratio((outcome @ within @ left) ** 2, left @ within @ left)
+        missed = (values[:, -outputs:] - with_it.mean[:, -outputs:]) @ (outcome + vectors[2, :, at])[-outputs:]
+        if rows.weights_at() @ missed**2 > _WORSE * linear:
+            continue
         along = pair[:, 1] * rows.weights_at() @ without.residual
         along /= max(np.linalg.norm(along), 1e-300)
         before, after = without.information(along), with_it.information(along)
@@ -52,6 +58,7 @@ class _Fit:
     """The rows' derivatives at a fit with a level for each environment. ``along`` combines the linear predictors."""
 
     rows: Rows
+    mean: np.ndarray
     residual: np.ndarray
     curvature: np.ndarray
 
@@ -62,7 +69,8 @@ class _Fit:
         if not found.converged:
             return None
         eta = exog @ found.coefficients.T + found.levels[groups] + (0 if rows.offset is None else rows.offset[:, None])
-        return cls(rows, found.likelihood.residual(eta, rows.endog), found.likelihood.curvature(eta, rows.endog))
+        own, mean = found.likelihood, found.likelihood.mean(eta).reshape(len(eta), -1)
+        return cls(rows, mean, own.residual(eta, rows.endog), own.curvature(eta, rows.endog))
 
     def information(self, along: np.ndarray) -> np.ndarray:
         return self._sums(np.ones(len(self.rows)), self.curvature @ along @ along)

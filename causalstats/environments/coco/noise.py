@@ -15,8 +15,8 @@ from causalstats.environments.task import Task
 AGREEMENT = 0.01
 """The environments are taken to agree, in their level, noise or slopes, unless a test rejects that at this level."""
 
-TOLERATED_BIAS = 0.25
-"""In standard errors. It costs an interval less than one point of its coverage."""
+TOLERATED_BIAS = 0.05
+"""In standard errors, as the rows estimate it. For a very skewed outcome that estimate is too small by half."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -47,32 +47,44 @@ class Others:
         return np.linalg.inv(np.where(both, self.products, np.eye(both.shape[1]))) * both
 
     @cached_property
+    def _fit(self) -> np.ndarray:
+        """(R, q, q): each variable's fit from the set."""
+        return self.inverse @ self.products
+
+    @cached_property
     def constant(self) -> np.ndarray:
         """(R,): how many combinations of the set's columns do not vary."""
         return self.ridge * np.einsum("rii->r", self.inverse)
 
     def residuals(self, vectors: np.ndarray) -> np.ndarray:
         """What each term's regression leaves of its vector."""
-        left = vectors - self.inverse @ (self.products @ vectors)
-        return left + self.explained(vectors) * self.members[:, None]
+        return vectors - self._fit @ vectors + self.explained(vectors) * self.members[:, None]
 
     def explained(self, vectors: np.ndarray) -> np.ndarray:
         """What each term explains of its vector, beyond the other terms."""
         spans, moved, inverse = self._spans
+        if self._simple:
+            return spans * (inverse * np.einsum("...qm,...qm->...m", moved, vectors))[..., None, :]
         return spans @ (inverse @ (moved.mT @ vectors * self.terms.slots[1]))
+
+    @property
+    def _simple(self) -> bool:
+        """Whether every term is one column that leaves alone, so that the matrices between slots are diagonal."""
+        return len(self.terms.slots[0]) == len(self.terms)
 
     @cached_property
     def _spans(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The residuals of every term's columns, their products with the variables, and their inverse products."""
         columns, belongs, own = self.terms.slots
-        inside = self.members @ belongs.T
-        left = np.eye(self.inverse.shape[1])[:, columns] - self.inverse @ self.products[:, :, columns]
+        owners = np.nonzero(belongs)[1]
+        inside = self.members[:, owners]
+        left = np.eye(self.inverse.shape[1])[:, columns] - self._fit[:, :, columns]
         spans = np.where(inside[:, None], self.inverse[:, :, columns], left * own)
         moved = self.products @ spans
-        gram, identity = spans.mT @ moved * (belongs @ belongs.T), np.eye(len(columns))
-        gram += identity * ~spans.any(axis=1, keepdims=True)
-        diagonal = len(columns) == len(self.terms)
-        return spans, moved, identity / (gram + (1 - identity)) if diagonal else np.linalg.inv(gram)
+        if self._simple:
+            return spans, moved, 1 / np.einsum("rqm,rqm->rm", spans, moved)
+        gram = spans.mT @ moved * (owners[:, None] == owners)
+        return spans, moved, np.linalg.inv(gram + np.eye(len(columns)) * ~spans.any(axis=1, keepdims=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,11 +105,11 @@ class Pairs:
     @classmethod
     def of(cls, scatter: Scatter, others: Others) -> "Pairs":
         terms, size = others.terms, scatter.total.shape[1]
-        y = np.zeros((scatter.outputs, len(others.members), size, len(terms)))
+        y = np.zeros((scatter.outputs, len(others.members), size, 1))
         y[np.arange(scatter.outputs), :, np.arange(-scatter.outputs, 0)] = 1.0
         z_left, y_left = others.explained(y), others.residuals(y)
         mixture = _canonical(others.products, z_left, y_left)
-        y, z_left, y_left = (np.sum(own * mixture, axis=0) for own in (y, z_left, y_left))
+        y, z_left, y_left = np.broadcast_arrays(*(np.sum(own * mixture, axis=0) for own in (y, z_left, y_left)))
         columns, belongs, _ = terms.slots
         its_columns = np.zeros((size, len(terms)), dtype=bool)
         its_columns[columns, np.nonzero(belongs)[1]] = True

@@ -55,7 +55,8 @@ class CoCoReplicates(Replicates):
         rule, start = self.estimate.rule, self.estimate.selection.trusted
         corrections = replace(rule.corrections, resampled=not wild)
         rule = replace(rule, scatter=scatter, corrections=corrections)
-        return rule.conclude(rule.settle(np.repeat(start, len(scatter), axis=0))).kept
+        trusted, against = rule.settle(np.repeat(start, len(scatter), axis=0))
+        return rule.kept(against, trusted)
 
     def _solve(self, block: Block, scatter: Scatter, columns: np.ndarray, varying: np.ndarray) -> np.ndarray:
         """(2, replicates, coefficients): what ``effects`` gives, by linear algebra. Errors leave out the spread."""

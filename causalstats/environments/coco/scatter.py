@@ -89,8 +89,18 @@ class Scatter:
 
 def variables(basis: Basis, rows: Rows) -> np.ndarray:
     """(rows, q): the standardised columns, any offset, and the outcome or an indicator for each of its classes."""
+    return np.hstack([basis.standardise(rows), _last_variables(basis, rows)])
+
+
+def combined(basis: Basis, rows: Rows, vectors: np.ndarray) -> np.ndarray:
+    """``variables(basis, rows) @ vectors``, without building them."""
+    width = len(basis.kept)
+    return basis.standardise(rows) @ vectors[:width] + _last_variables(basis, rows) @ vectors[width:]
+
+
+def _last_variables(basis: Basis, rows: Rows) -> np.ndarray:
     outcome = basis.outcome(rows)[:, None]
     if basis.outputs > 1:
         outcome = outcome == np.arange(1, basis.outputs + 1)
     offset = () if rows.offset is None else (rows.offset[:, None],)
-    return np.hstack([basis.standardise(rows), *offset, outcome])
+    return np.hstack([*offset, outcome])

@@ -48,12 +48,14 @@ def _steadiest(rule: Rule, window: int) -> np.ndarray:
         return np.array([steadiness(terms, rule.scatter, own).cost for own in sets]) + _PRICE_OF_LEAVING * left
 
     starts = np.concatenate([everything, ~everything, _best_subsets(rule, evidence.gain[0], window)])
-    best = _least(rule.settle(starts), costs)
+    best = _least(rule.settle(np.unique(starts, axis=0))[0], costs)
     later = rule.weigh(best)
     others = [best & ~terms.with_higher(later.outcome > 0)]
     if len(terms) > window:
         others.append(_best_subsets(rule, np.maximum(evidence.gain[0], later.gain[0]), window))
-    return _least(np.concatenate([best, rule.settle(np.concatenate(others))]), costs)
+    fresh = np.concatenate(others)
+    fresh = fresh[~(fresh[:, None] == np.concatenate([starts, best])).all(axis=2).any(axis=1)]
+    return _least(np.concatenate([best, rule.settle(fresh)[0]]), costs)
 
 
 def _sparsest(rule: Rule, trusted: np.ndarray, window: int) -> np.ndarray:
@@ -64,7 +66,8 @@ def _sparsest(rule: Rule, trusted: np.ndarray, window: int) -> np.ndarray:
         return np.array([_charged(steadiness(terms, rule.scatter, own)) for own in sets]) + sets @ terms.prices
 
     strong = terms.with_lower(trusted & (gain > terms.prices / 2))
-    return _least(rule.settle(np.concatenate([strong, strong & False, _best_subsets(rule, gain[0], window)])), costs)
+    starts = np.concatenate([strong, strong & False, _best_subsets(rule, gain[0], window)])
+    return _least(rule.settle(np.unique(starts, axis=0))[0], costs)
 
 
 def _best_subsets(rule: Rule, gain: np.ndarray, window: int) -> np.ndarray:
@@ -96,5 +99,5 @@ def _confirmed(task: Task, rule: Rule, trusted: np.ndarray) -> tuple[Rule, np.nd
             break
         corrections = corrected(task, rule.scatter, trusted[0], evidence.pairs, suspects, rule.corrections)
         rule = replace(rule, corrections=corrections)
-        trusted = rule.settle(trusted)
+        trusted = rule.settle(trusted)[0]
     return rule, trusted

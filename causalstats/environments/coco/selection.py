@@ -1,6 +1,6 @@
 """CoCo's rule for a term's status, and the steps to a set at which every term gets the status that it has."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -44,9 +44,14 @@ class Rule:
     scatter: Scatter
     corrections: Corrections
     sparse: bool = False
+    _last: dict[bytes, Evidence] = field(default_factory=dict, init=False, repr=False)
 
     def weigh(self, members: np.ndarray) -> Evidence:
-        return weigh(self.terms, self.scatter, members, self.corrections)
+        """The answer for the last sets is kept, since a search often comes back to them."""
+        if (found := self._last.get(key := members.tobytes())) is None:
+            self._last.clear()
+            found = self._last[key] = weigh(self.terms, self.scatter, members, self.corrections)
+        return found
 
     @property
     def refutation(self) -> float:
@@ -54,7 +59,7 @@ class Rule:
 
     def doubt(self, evidence: Evidence, members: np.ndarray) -> np.ndarray:
         """The evidence that puts each term in doubt. Where several are spurious, a disturbed one is suspect sooner."""
-        refuted = np.count_nonzero(~members & (self._own(evidence, members) > REFUTATION), axis=1)[:, None]
+        refuted = np.count_nonzero(~members & (self._own(evidence.spurious, members) > REFUTATION), axis=1)[:, None]
         return np.where(evidence.disturbed, DOUBT / np.maximum(refuted, 1) ** 2, DOUBT)
 
     def weak(self, evidence: Evidence) -> np.ndarray:
@@ -71,34 +76,45 @@ class Rule:
         against = np.maximum(evidence.spurious, np.minimum(evidence.outcome, evidence.spurious + DOUBT))
         return np.where(self.weak(evidence), 1e3 - surplus, against + _SPARSE_MARGIN - np.log1p(np.abs(surplus)))
 
-    def settle(self, members: np.ndarray) -> np.ndarray:
-        """From each set, drop the worst term or else add the best quarter of the others, until nothing moves."""
-        members, drops, active = (
-            members.copy(),
-            np.zeros(members.shape, dtype=int),
-            np.arange(len(members) if members.size else 0),
-        )
+    def settle(self, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """From each set, drop the worst term or else add the best quarter of the others, until nothing moves.
+
+        Terms that predict nothing hardly change the evidence on the others, so they move together. Returns the sets,
+        and the evidence against each term there.
+        """
+        members, drops, against = members.copy(), np.zeros(members.shape, dtype=int), np.zeros(members.shape)
+        active = np.arange(len(members) if members.size else 0)
         while active.size:
-            own = members[active]
-            scores = self.objection(replace(self, scatter=self.scatter.take(active)).weigh(own), own)
+            own, scatter = members[active], self.scatter.take(active)
+            evidence = (self if scatter is self.scatter else replace(self, scatter=scatter)).weigh(own)
+            scores, against[active] = self.objection(evidence, own), evidence.spurious
+            idle = (evidence.gain < self.terms.prices / 2) & (not self.sparse)
             worst = np.where(own, scores, -np.inf)
-            leaving = own & self.terms.with_higher((worst > 0) & (worst == worst.max(axis=1, keepdims=True, initial=0)))
+            first = worst == worst.max(axis=1, keepdims=True, initial=0)
+            leaving = own & self.terms.with_higher((worst > 0) & (first | idle))
             # A term that has left twice stays out, which ends any cycle.
-            waiting = ~own & (scores <= 0) & (drops[active] < 2) & ~(~own @ self.terms.needs.T)
-            ranked = np.sort(np.where(waiting, scores, np.inf), axis=1)
-            last = np.take_along_axis(ranked, waiting.sum(axis=1, keepdims=True) // 4, axis=1)
-            moves = np.where(leaving.any(axis=1, keepdims=True), leaving, waiting & (scores <= last))
+            waiting = ~own & (scores <= 0) & (drops[active] < 2) & ~self.terms.needing(~own)
+            ranked = np.sort(np.where(waiting & ~idle, scores, np.inf), axis=1)
+            last = np.take_along_axis(ranked, np.sum(waiting & ~idle, axis=1, keepdims=True) // 4, axis=1)
+            entering = waiting & (scores <= last) & (~idle | np.isinf(last))
+            moves = np.where(leaving.any(axis=1, keepdims=True), leaving, entering)
             members[active], drops[active] = own ^ moves, drops[active] + leaving
             active = active[moves.any(axis=1)]
-        return members
+        return members, against
 
     def conclude(self, trusted: np.ndarray) -> Selection:
         """Each term's status, given the trusted terms. A product or a power goes with its factors."""
         evidence = self.weigh(trusted)
-        strength = self._own(evidence, trusted)
-        refuted = self.terms.with_higher(~trusted & (strength > self.refutation))
-        return Selection(trusted, refuted, trusted if self.sparse else ~refuted, strength, evidence)
+        against = evidence.spurious
+        refuted, kept = self.refuted(against, trusted), self.kept(against, trusted)
+        return Selection(trusted, refuted, kept, self._own(against, trusted), evidence)
 
-    def _own(self, evidence: Evidence, members: np.ndarray) -> np.ndarray:
+    def refuted(self, against: np.ndarray, trusted: np.ndarray) -> np.ndarray:
+        return self.terms.with_higher(~trusted & (self._own(against, trusted) > self.refutation))
+
+    def kept(self, against: np.ndarray, trusted: np.ndarray) -> np.ndarray:
+        return trusted if self.sparse else ~self.refuted(against, trusted)
+
+    def _own(self, against: np.ndarray, members: np.ndarray) -> np.ndarray:
         """The evidence against each term, or 0 for a product or a power of a term that is out."""
-        return evidence.spurious * ~(~members @ self.terms.needs.T)
+        return against * ~self.terms.needing(~members)

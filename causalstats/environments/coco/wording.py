@@ -76,7 +76,9 @@ def _status(selection: Selection, term: int, clear: bool, sparse: bool) -> tuple
     parts = [part for part, share in zip(PARTS, shares, strict=True) if share > max(shares.max() / 4, 1.0)]
     changes = "the environments change it less given the outcome than without, as they would an effect of the outcome"
     if parts:
-        changes = f"with it, the environments differ more in {' and in '.join(parts)}"
+        changes = (
+            f"with it, the environments differ more in {' and '.join(filter(None, [', '.join(parts[:-1]), parts[-1]]))}"
+        )
     if selection.refuted[0, term]:
         own = selection.strength[0, term] > 0
         return "spurious", f"It acts as an effect of the outcome: {changes}." if own else "It needs a spurious term."
@@ -91,20 +93,22 @@ def _status(selection: Selection, term: int, clear: bool, sparse: bool) -> tuple
 
 
 def notes(layout: Layout, table: pd.DataFrame, pooling: Pooling, found: Effects, sparse: bool) -> list[str]:
-    found_notes = [SEPARATED] * found.separated
+    found_notes, everything = [SEPARATED] * found.separated, list(table.itertuples())
     for status, verb in (("spurious", "Excluded"), ("in doubt", "In doubt")):
-        rows = table[table["status"] == status]
-        for row in rows[:_MOST_EXPLAINED].itertuples():
+        rows = [row for row in everything if row.status == status]
+        for row in rows[:_MOST_EXPLAINED]:
             subject = "it" if row.column == row.Index else repr(row.column)
             pooled = f" Pooled regression gives {subject} {row.pooled_estimate:.4g}." * bool(
                 np.isfinite(row.pooled_estimate)
             )
             found_notes.append(f"{verb}: {row.Index!r}. {row.reason}{pooled}")
         if len(rows) > _MOST_EXPLAINED:
-            found_notes.append(f"{verb} too: {listed(rows.index[_MOST_EXPLAINED:])}; see results.selection.")
-    if weak := table.index[table["status"] == "weak"].tolist():
+            found_notes.append(
+                f"{verb} too: {listed([row.Index for row in rows[_MOST_EXPLAINED:]])}; see results.selection."
+            )
+    if weak := [row.Index for row in everything if row.status == "weak"]:
         found_notes.append(f"Left out as weak: {listed(weak)}. If one is a confounder, the other effects are biased.")
-    if table["status"].isin(["spurious", "weak"]).any():
+    if any(row.status in ("spurious", "weak") for row in everything):
         found_notes.append("The 0 of a term that is left out is a choice and not a measurement, so it has no interval.")
     kept = "A 'cause' has a clear effect and a term that is 'adjusted for' has not; nothing speaks against either. "
     found_notes.append(kept * (not sparse) + _UNSEEN)
