@@ -11,10 +11,9 @@ import statsmodels.api as sm
 
 import causalstats as cs
 from benchmarks.common import data_folder, run, table
+from benchmarks.default import SENSOR_RUNS, TUNNEL
 
 FIRST_SEED = 10_000
-TUNNEL = "ir_1 ~ red + green + blue + current + vis_1 + ir_2 + vis_2 + ir_3"
-SENSOR_RUNS = ["reference", "t_vis_1_strong", "t_ir_2_strong", "t_vis_2_strong", "t_ir_3_strong", "v_c_strong"]
 COLOUR_RUNS = ["red_strong", "green_strong", "blue_strong"]
 PUBLISHED = {
     cs.ERM: "0.31 (0.06), 0.16 (0.00), 0.32 (0.00), 0.19 (0.03), 0.38 (0.01)",
@@ -96,14 +95,14 @@ def wider():
         found = []
         for seed in seeds(count, first=20_000):
             sim = simulate(seed)
-            results = model(cs.CoCo, sim).fit()
-            fits = results.params, told_the_causes(sim), model(cs.ERM, sim).fit().params
+            results = model(cs.CoCo, sim).fit(sparse=True)
+            fits = [results.params, told_the_causes(sim), model(cs.CoCo, sim).fit().params, results.pooled_params]
             found.append([results.causes == sim.causes, *(np.linalg.norm(params - sim.truth) for params in fits)])
-        exact, ours, limit, pooled = np.mean(found, axis=0)
-        rows.append([name, count, f"{exact:.1%}", ours, limit, ours / limit, pooled])
+        exact, *errors = np.mean(found, axis=0)
+        rows.append([name, count, f"{exact:.1%}", *errors])
     table(
         "Wider models: Euclidean error",
-        ["Model", "Runs", "Exactly right", "CoCo", "Told the causes", "Ratio", "ERM"],
+        ["Model", "Runs", "Exactly right", "Sparse", "Told the causes", "Default", "Pooled"],
         rows,
     )
 
@@ -129,6 +128,18 @@ def _size(noise, rows):
     return f"{np.mean(rejected):.1%}"
 
 
+def icp_size():
+    rows = []
+    for count in (2, 3, 6):
+        rng, env, rejected = np.random.default_rng(FIRST_SEED), np.repeat(np.arange(count), 200), []
+        for _ in range(4000):
+            x = rng.normal(size=len(env)) * (1 + env / 2) + env
+            fit = cs.ICP(x + rng.normal(size=len(env)), pd.DataFrame({"const": 1.0, "x": x}), env).fit()
+            rejected.append(fit.identification == "none")
+        rows.append([count, f"{np.mean(rejected):.1%}"])
+    table("ICP's rejections of the true set at the 5% level, 4,000 runs", ["Environments", "Rejected"], rows)
+
+
 def real_data():
     if (folder := data_folder()) is None:
         return
@@ -141,13 +152,14 @@ def real_data():
     }
     rows = []
     for name, (formula, data) in problems.items():
-        fits = [own.from_formula(formula, data, "environment").fit() for own in (cs.CoCo, cs.EILLS, cs.ICP, cs.ERM)]
+        fits = [own.from_formula(formula, data, "environment").fit() for own in (cs.EILLS, cs.ICP, cs.ERM)]
+        fits.insert(0, cs.CoCo.from_formula(formula, data, "environment").fit(sparse=True))
         significant = fits[3].pvalues.drop("Intercept").loc[lambda pvalues: pvalues < 0.01].index
         found = [", ".join(names) or "none" for names in (*(fit.causes for fit in fits[:3]), significant)]
         rows.append([name, found[0], fits[0].identification, f"{fits[0].invariance_test.pvalue:.2g}", *found[1:]])
-    table("Real data", ["Data", "CoCo", "Identification", "p", "EILLS", "ICP", "ERM, p < 0.01"], rows)
+    table("Real data", ["Data", "Sparse CoCo", "Identification", "p", "EILLS", "ICP", "ERM, p < 0.01"], rows)
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", cs.IdentificationWarning)
-    run(five_cases, published_table, wider, size, real_data)
+    run(five_cases, published_table, wider, size, icp_size, real_data)

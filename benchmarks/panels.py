@@ -63,6 +63,21 @@ def development():
     ]
 
 
+def held_out():
+    """Data sets that were chosen once the default was fixed."""
+    visits = "age + female + married + kids + outwork + hhninc + educ + self"
+    leaving = "Age + np.log(MonthlyIncome) + OverTime + DistanceFromHome + YearsAtCompany + NumCompaniesWorked + Gender"
+    prices = "np.log(sales) + np.log(listings) + inventory + month"
+    return [
+        panel("mlmRev", "Chem97", "score", "gcsescore + gender + age", "lea", least=500),
+        panel("wooldridge", "airfare", "lfare", "ldist + ldistsq + concen + lpassen", "year"),
+        panel("carData", "GSSvocab", "vocab", "gender + nativeBorn + age + educ", "year"),
+        panel("ggplot2", "txhousing", "log(median)", prices, "year", where="listings > 0"),
+        panel("modeldata", "attrition", "Attrition == 'Yes'", leaving, "JobRole", "binomial", least=100),
+        panel("COUNT", "rwm5yr", "docvis", visits, "year", "poisson"),
+    ]
+
+
 def with_leak(own, spread, seed):
     """The panel with one more column: the outcome plus noise whose size and mean differ between environments."""
     rng, (env, labels) = np.random.default_rng(seed), pd.factorize(own.data["env"], sort=True)
