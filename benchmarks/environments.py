@@ -135,7 +135,7 @@ def icp_size():
         for _ in range(4000):
             x = rng.normal(size=len(env)) * (1 + env / 2) + env
             fit = cs.ICP(x + rng.normal(size=len(env)), pd.DataFrame({"const": 1.0, "x": x}), env).fit()
-            rejected.append(fit.identification == "none")
+            rejected.append(("x",) not in fit.invariant_sets["causes"].tolist())
         rows.append([count, f"{np.mean(rejected):.1%}"])
     table("ICP's rejections of the true set at the 5% level, 4,000 runs", ["Environments", "Rejected"], rows)
 

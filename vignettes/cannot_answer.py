@@ -60,7 +60,7 @@ print(rivals.coefficient_ranges.set_axis(["least", "greatest"], axis=1).assign(t
 rivals.plot_sets()
 
 # %% [markdown]
-# CoCo takes the set that predicts best, which is right here. But the data prove only that $z$ is not a cause. Were
+# CoCo keeps all that is not refuted, which is right here. But the data prove only that $z$ is not a cause. Were
 # $x_3$ an effect of $y$ that no environment disturbs, they would look the same, and the effect of $x_1$ could be
 # anywhere in its range.
 #
@@ -74,30 +74,34 @@ alike = cs.CoCo(sim.endog, sim.exog, sim.env, exogenous="x1").fit()
 print(alike.causes, alike.confirmed_causes)
 
 # %% [markdown]
-# ## No invariant set
+# ## Too few rows
 #
-# Now let the environment act on the outcome itself, which the method assumes that it does not.
+# With 45 rows in each environment, the evidence against $z$ does not suffice. It stays in the regression, in doubt, and
+# the intervals span the fits with and without it.
 
 # %%
-data = cs.simulate.three_variables(seed=0).data
-data["y"] += data["env"]
-broken = cs.CoCo.from_formula("y ~ x1 + x2 + x3", data, env="env").fit()
-print(broken.environment_params.round(2))
+sim = cs.simulate.five_cases(5, rows=45, seed=0)
+unsure = cs.CoCo(sim.endog, sim.exog, sim.env, exogenous="x1").fit()
+print(unsure.selection["status"], unsure.conf_int().assign(truth=sim.truth).round(2), sep="\n")
 
 # %% [markdown]
-# Each environment's own estimates show what differs: the intercept. If a shift in level is plausible, give each
-# environment its own, and the slopes are tested alone.
+# ## No invariant set
+#
+# Now let the environment act on the outcome's level, and on the effect of $x_1$. No set is invariant any more, but the
+# default fit needs none. It gives the mean effect and its spread, with an interval as wide as six environments warrant.
 
 # %%
-mended = cs.CoCo.from_formula("y ~ x1 + x2 + x3 + C(env)", data, env="env", exogenous="C(env)").fit()
-print(mended.causes, mended.identification, mended.invariance_test, sep="\n")
+data = cs.simulate.five_cases(1, rows=1000, seed=0, scales=(0.5, 0.8, 1, 1.5, 2, 2.5)).data
+data["y"] += data["env"] + np.array([-0.3, 0.2, 0, 0.3, -0.2, 0])[data["env"]] * data["x1"]
+varying = cs.CoCo.from_formula("y ~ x1 + x2", data, env="env").fit()
+print(varying.identification, varying.conf_int().assign(spread=varying.spread).round(2), sep="\n")
+varying.plot_environments()
 
 # %% [markdown]
 # ## Conclusion
 #
-# Read `results.identification` before the coefficients. With "unique", report the effects. With "several", report them
-# with the assumption and the ranges. With "alike", report only `confirmed_causes`, and look for an environment that
-# disturbs the others. With "none", the fit is a robust predictor and not a list of causes.
+# Read `results.selection` before the coefficients, and report what was excluded and what is in doubt. If the fit warns
+# that the environments are too alike, it is a plain regression; look for an environment that disturbs the columns.
 #
 # What the method cannot tell: a non-cause that no environment disturbs looks exactly like a cause, however many rows
 # there are.

@@ -46,18 +46,20 @@ formula = "ir_1 ~ red + green + blue + current + vis_1 + ir_2 + vis_2 + ir_3"
 data = tunnel[tunnel["environment"].isin(sensor_runs)]
 models = {own.__name__: own.from_formula(formula, data, env="environment") for own in (cs.CoCo, cs.ERM)}
 fits = {name: model.fit(cov_type="HC1") for name, model in models.items()}
+fits["Sparse"] = models["CoCo"].fit(cov_type="HC1", sparse=True)
 print(cs.compare(fits))
 
 # %% [markdown]
-# Pooled least squares gives weight to every other sensor, and so understates each colour's effect. CoCo keeps exactly
-# the colours. Their regression is the same in every run, while those that use another sensor are not:
+# Pooled least squares gives weight to every other sensor, and so understates each colour's effect. CoCo calls the
+# colours causes, excludes two sensors, and doubts the other three readings. A device has few and strong causes, so the
+# sparse fit suits it too, and keeps exactly the colours.
 
 # %%
 print(fits["CoCo"].summary())
 fits["CoCo"].plot_environments()
 
 # %% [markdown]
-# Four runs that neither fit has seen set the same exposures to other values. CoCo's error is the same in all of them.
+# Four runs that no fit has seen set the same exposures to other values. CoCo's error is about the same in all.
 # The pooled fit is a little better in three, where the other sensors still help, and much worse in the fourth.
 
 # %%
@@ -78,23 +80,20 @@ print(pd.DataFrame({name: model.leave_one_environment_out()["risk"] ** 0.5 for n
 # %% [markdown]
 # ## Runs that change the colours
 #
-# No run so far changed a colour, so every subset of the colours is invariant as well, and CoCo chose the one that
-# predicts best. Three more runs turn one colour up. They should settle the matter, but the lamp is only roughly linear,
-# and with 18,000 rows the test notices.
+# No run so far changed a colour. Three more runs turn one colour up. The lamp is only roughly linear, and with 18,000
+# rows the invariance test notices. Other sensors can now make up for the curve, so fewer of them are refuted.
 
 # %%
 data = tunnel[tunnel["environment"].isin(sensor_runs + colour_runs)]
 wider = cs.CoCo.from_formula(formula, data, env="environment").fit(cov_type="HC1")
-print(wider.causes, wider.invariance_test)
+print(wider.selection[["status", "evidence"]].round(1), wider.invariance_test, sep="\n")
 wider.plot_environments()
 
 # %% [markdown]
 # ## Conclusion
 #
-# The three colours drive `ir_1`, red the most. The fit warns that no set is exactly invariant over the wider range of
-# settings, and the best trade-off is again the colours. Their slopes are averages, and shift by about a tenth with the
-# range.
+# The three colours drive `ir_1`, red the most. Their slopes are averages, and shift by about a tenth with the range.
 #
-# What the method cannot tell: a sensor that no run disturbs has a coefficient as invariant as a
-# cause's, and may be kept. Nor can the test say whether it rejects for curvature, as here, or for a missing
-# cause. That takes knowledge of the device.
+# What the method cannot tell: a sensor that no run disturbs enough has a coefficient as steady as a cause's, and is
+# kept. Nor can the test say whether it rejects for curvature, as here, or for a missing cause. That takes knowledge of
+# the device.
