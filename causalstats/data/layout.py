@@ -106,9 +106,10 @@ class Layout:
     def samples_of(self, data: Any, environments: Sequence[Any], env: Any = None) -> np.ndarray:
         """Each new row's number among ``environments``, or -1 where that is new, missing or not given.
 
-        ``env`` is a vector or a column's name; by default the training column is read, if ``data`` has it.
+        ``env`` is a vector, one label or a column's name; by default the training column is read, if ``data`` has it.
         """
         data = self._as_rows(data)
+        env = [env] * len(data) if isinstance(env, str) and env in environments else env
         column = self._beside(data, "env", env, self.environment)
         return np.full(len(data), -1) if column is None else categories.numbered(column, environments)
 

@@ -1,4 +1,4 @@
-"""CompleteRows, finite rows in memory."""
+"""Complete, finite rows in memory."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace

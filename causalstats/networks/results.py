@@ -138,7 +138,7 @@ class NetworkResults(Record):
             *self._facts(),
             ("Predictor", _described(self.architecture)),
             ("Inputs used", f"{len(self.inputs)} of {len(self.scaling.positions)}"),
-            ("WeightedPenalty", f"{self.penalty:g}"),
+            ("Penalty", f"{self.penalty:g}"),
             ("Converged", self.converged),
             ("Seed", self.seed),
             ("Invariance chi2", f"{test.statistic:.2f} ({test.df} df)"),

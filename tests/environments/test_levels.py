@@ -67,6 +67,7 @@ def test_a_new_environment_gets_the_pooled_prediction(levels, extra, tmp_path):
     for own in (results, cs.load(tmp_path / "fit.json")):
         assert_allclose(own.predict(new), expected)
         assert_allclose(own.predict(new.drop(columns="env"), env=new["env"]), expected)
+        assert_allclose(own.predict(new.drop(columns="env"), env="a"), results.predict(new.assign(env="a")))
         assert_allclose(own.predict(new.drop(columns="env")), pooled.fit().predict(new))
     assert_allclose(fitted.leave_one_environment_out()["risk"], pooled.leave_one_environment_out()["risk"])
 

@@ -36,6 +36,9 @@ def fits():
         "fusion_estimates": cs.MatrixWeighted.from_estimates((0.3, 0.04), (0.5, 0.0025)).fit(),
         "network": NETWORK.fit(dated, "event ~ scale(x) + g", family="binomial"),
     }
+    levels = data.assign(y=data.y + 3 * data.site + data.site * data.x)
+    results["coco_levels"] = COCO.fit(levels, "y ~ x + g + z")
+    results["coco_site_term"] = COCO.fit(levels, "event ~ x + C(site)", family="binomial")
     results["fusion_source"] = results["fusion_binomial"].interventional
     results["regression"] = recast(results["fusion_source"], Results)
     results["fusion_effect"] = results["fusion_binomial"].average_effect("g", "ratio", by="flag")
@@ -52,6 +55,9 @@ def numbers(results):
             found[name] = getattr(results, name)
     for name in ("environment_bse", "coefficient_ranges", "selection_frequency", "borrowing", "cv_path"):
         if getattr(results, name, None) is not None:
+            found[name] = getattr(results, name)
+    for name in ("pooled_params", "spread", "levels", "shares"):
+        if hasattr(results, name):
             found[name] = getattr(results, name)
     for name in ("invariant_sets", "performance", "candidates", "history"):
         if hasattr(results, name):

@@ -104,7 +104,7 @@ class CoCoResults(EnvironmentResults):
 
         Parameters
         ----------
-        env : a vector or a column's name; by default the column that the model read, if the new rows have it
+        env : a vector, one label or a column's name; by default the column that the model read, if the new rows have it
         """
         if exog is None and env is not None:
             raise OptionError("env= belongs to new rows; pass those too.")

@@ -89,12 +89,16 @@ def _least(sets: np.ndarray, costs: Callable[[np.ndarray], np.ndarray]) -> np.nd
 
 
 def _confirmed(task: Task, rule: Rule, trusted: np.ndarray) -> tuple[Rule, np.ndarray]:
-    """Measure the terms that are out, given those that are in, and settle again, until a set comes back."""
-    seen = set()
+    """Measure the terms that are out, given those that are in, and settle again, until a set comes back.
+
+    For least squares the corrections hardly depend on the set, so each term is measured once.
+    """
+    seen, measured = set(), np.zeros(len(task.terms), dtype=bool)
     while not trusted.all() and trusted.tobytes() not in seen:
         seen.add(trusted.tobytes())
         evidence = rule.weigh(trusted)
-        suspects = (~trusted & ~rule.weak(evidence))[0]
+        suspects = (~trusted & ~rule.weak(evidence))[0] & ~measured
+        measured |= suspects & task.design.likelihood.least_squares
         if not suspects.any():
             break
         corrections = corrected(task, rule.scatter, trusted[0], evidence.pairs, suspects, rule.corrections)
