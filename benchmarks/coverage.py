@@ -10,11 +10,11 @@ import causalstats as cs
 from benchmarks.common import run, table
 from benchmarks.environments import model, seeds
 
-REPEATS, REPLICATES = 1000, 299
+REPEATS, REPLICATES = 400, 299
 METHODS = ("default", "percentile", "basic", "studentized", "bca")
 
 
-def five_cases(rows):
+def five_cases(rows=300):
     found = []
     for case in range(1, 6):
         covered = []
@@ -28,14 +28,6 @@ def five_cases(rows):
         found.append([case, *shares(covered)])
     headers = ["Case", "Formula", *METHODS, "default, for z"]
     table(f"The causes in the five cases, {rows:,} rows each", headers, found)
-
-
-def small():
-    five_cases(300)
-
-
-def large():
-    five_cases(10_000)
 
 
 def simultaneous():
@@ -58,16 +50,14 @@ def awkward_noise():
         for seed in seeds(REPEATS):
             data = _awkward(np.random.default_rng(seed), clusters)
             plain = cs.CoCo.from_formula("y ~ x + z", data, "env", exogenous="x")
-            options = (
-                {"cov_type": "cluster", "cov_kwds": {"groups": data["cluster"]}} if clusters else {"cov_type": "HC3"}
-            )
+            options = {"cov_kwds": {"groups": data["cluster"]}} if clusters else {"cov_type": "HC3"}
             fit = plain.fit(**options)
             boot = fit.bootstrap(REPLICATES, seed, progress=False)
             limits = [plain.fit().conf_int(), fit.conf_int(), *(boot.conf_int(method=method) for method in METHODS)]
             limits.append(fit.bootstrap(REPLICATES, seed, kind="wild", progress=False).conf_int())
             covered.append([holds(own.loc[["x"]], truth).item() for own in limits])
         rows.append([name, *shares(covered)])
-    table("900 rows in three environments", ["Noise", "nonrobust", "HC3 or cluster", *METHODS, "wild"], rows)
+    table("900 rows in three environments", ["Noise", "nonrobust", "HC3 or CR2", *METHODS, "wild"], rows)
 
 
 def _awkward(rng, clusters):
@@ -88,4 +78,4 @@ def shares(covered):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", cs.IdentificationWarning)
-    run(small, large, simultaneous, awkward_noise)
+    run(five_cases, simultaneous, awkward_noise)

@@ -61,24 +61,28 @@ def with_intervals(results):
     return results
 
 
+def summarised(fit):
+    return lambda: fit().summary()
+
+
 def grid():
     quick = partial(seconds, budget=0.1, most=5)
     for shape in SHAPES:
         problem = Problem(*shape)
         reference, new = problem.formula_ols(), problem.frame[:100_000]
-        peer = [quick(own) for own in (problem.ols, problem.formula_ols, reference.summary)]
+        peer = [quick(own) for own in (problem.ols, problem.formula_ols, summarised(problem.formula_ols))]
         peer.append(quick(partial(reference.predict, new)))
         rows = [["statsmodels OLS, ms", *(1e3 * own for own in peer), 1e3 * peer[0], _memory(problem, problem.ols)]]
         del reference
         for estimator in ESTIMATORS:
             results = problem.from_formula(estimator)
-            calls = partial(problem.arrays, estimator), partial(problem.from_formula, estimator), results.summary
-            times = [quick(own) for own in (*calls, partial(results.predict, new))]
+            calls = partial(problem.arrays, estimator), partial(problem.from_formula, estimator)
+            times = [quick(own) for own in (*calls, summarised(calls[1]), partial(results.predict, new))]
             reps = int(np.clip(0.5 / times[0], 4, 250))
             times.append(quick(partial(results.bootstrap, reps, progress=False)) / reps)
             ratios = [other / own for own, other in zip(times, [*peer, peer[0]], strict=True)]
             rows.append([getattr(estimator, "__name__", f"fusion, {estimator}"), *ratios, _memory(problem, calls[0])])
-        headers = ["Times faster", "Arrays", "Formula", "summary", "predict", "One replicate", "Memory / data"]
+        headers = ["Times faster", "Arrays", "Formula", "With summary", "predict", "One replicate", "Memory / data"]
         table("{:,} rows, {} columns, {} environments".format(*shape), headers, rows)
 
 

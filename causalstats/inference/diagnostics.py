@@ -12,6 +12,7 @@ from causalstats.inference.freedom import Freedom
 from causalstats.inference.regression import regress
 
 _FAR = 3.0  # Standard deviations from the mean.
+_BLOCK_CELLS = 2**15
 
 
 def aliases(design: Design) -> np.ndarray:
@@ -129,11 +130,14 @@ def _slopes(design: Design, columns: np.ndarray) -> np.ndarray:
 def _near_sums(watched: np.ndarray, mean: np.ndarray, spread: np.ndarray, rows: Rows) -> np.ndarray:
     """(4, watched): the number, the weight, and the sum and squares of the standard scores, of the rows not far out."""
     sums, weights, counts = np.zeros((4, len(watched))), rows.weights_at(), rows.frequencies_at()
-    for at, column in enumerate(watched):
-        scores = (_column(rows, column) - mean[at]) / (spread[at] or 1.0)
-        near = np.abs(scores) <= _FAR
+    step, inverse = _BLOCK_CELLS // max(len(watched), 1) + 64, 1 / np.where(spread > 0, spread, 1.0)
+    for at in (slice(start, start + step) for start in range(0, len(rows), step)):
+        scores = np.vstack([rows.exog[at].T, rows.endog[at]])[watched]
+        scores -= mean[:, None]
+        scores *= inverse[:, None]
+        near = 1.0 * (np.abs(scores) <= _FAR)
         scores *= near
-        sums[:, at] = counts @ near, weights @ near, weights @ scores, weights @ scores**2
+        sums += near @ counts[at], near @ weights[at], scores @ weights[at], scores**2 @ weights[at]
     return sums
 
 
