@@ -165,10 +165,14 @@ def development():
     real_data("Left-out loss over pooled regression's: data that were in view", panels.development())
 
 
+def further():
+    real_data("Left-out loss over pooled regression's: further data", panels.further())
+
+
 def held_out():
     real_data("Left-out loss over pooled regression's: data chosen afterwards", panels.held_out())
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", cs.IdentificationWarning)
-    run(sites, awkward, look_alikes, graphs, unit_tests, light_tunnel, development, held_out)
+    run(sites, awkward, look_alikes, graphs, unit_tests, light_tunnel, development, further, held_out)

@@ -63,8 +63,8 @@ def development():
     ]
 
 
-def held_out():
-    """Data sets that were chosen once the default was fixed."""
+def further():
+    """Data sets that guided nothing, but were tried before the default's last change."""
     visits = "age + female + married + kids + outwork + hhninc + educ + self"
     leaving = "Age + np.log(MonthlyIncome) + OverTime + DistanceFromHome + YearsAtCompany + NumCompaniesWorked + Gender"
     prices = "np.log(sales) + np.log(listings) + inventory + month"
@@ -75,6 +75,20 @@ def held_out():
         panel("ggplot2", "txhousing", "log(median)", prices, "year", where="listings > 0"),
         panel("modeldata", "attrition", "Attrition == 'Yes'", leaving, "JobRole", "binomial", least=100),
         panel("COUNT", "rwm5yr", "docvis", visits, "year", "poisson"),
+    ]
+
+
+def held_out():
+    """Data sets that were chosen once the default was fixed."""
+    crime = "lprbarr + lprbconv + lprbpris + lavgsen + lpolpc + ldensity"
+    loans = "int_rate + np.log1p(annual_inc) + revol_util + inq_last_6mths + term"
+    return [
+        panel("wooldridge", "crime4", "lcrmrte", crime, "year"),
+        panel("mlmRev", "egsingle", "math", "year + female + black + hispanic + retained", "schoolid", least=180),
+        panel("plm", "Cigar", "log(sales)", "np.log(price / cpi) + np.log(ndi / cpi) + np.log(pimin / cpi)", "year"),
+        panel("ggplot2", "mpg", "hwy", "displ + cyl + year", "class", least=20),
+        panel("modeldata", "lending_club", "Class == 'bad'", loans, "addr_state", "binomial", least=300),
+        panel("AER", "GSS7402", "kids", "education + age + siblings + ethnicity + immigrant", "year", "poisson"),
     ]
 
 

@@ -134,6 +134,12 @@ class Layout:
             name: [other for other in factors if Counter() < factors[other] < own] for name, own in products.items()
         }
 
+    def derived_terms(self) -> list[str]:
+        """The products and powers whose factors all occur in the terms that divide them."""
+        factors = {term_name(term): set(_factors(term)) for term in self.encoder.terms} if self.encoder else {}
+        lower = self.lower_terms()
+        return [name for name, own in lower.items() if factors[name] <= set().union(*map(factors.__getitem__, own))]
+
     def positions(self, wanted: Any, option: str, whole_terms: bool = False) -> list[int]:
         """The columns that the user means by names, formula terms or positions."""
         if wanted is None:

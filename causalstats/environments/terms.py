@@ -17,6 +17,7 @@ class Terms:
     names, groups : each free term's name and columns
     forced : the intercept, the exogenous columns, and the main effects of any exogenous interaction
     needs : (m, m) whether a term is a product or a power of another, without which a column's origin would matter
+    derived : (m,) whether it is a function of the terms that it needs, and so no effect of the outcome unless one is
     prices : (m,) what each term must take off the deviance to be worth keeping: the extended BIC
     """
 
@@ -25,6 +26,7 @@ class Terms:
     forced: np.ndarray
     width: int
     needs: np.ndarray
+    derived: np.ndarray
     prices: np.ndarray
 
     @classmethod
@@ -45,7 +47,15 @@ class Terms:
         sizes = np.array([len(own) for own in groups.values()]) * layout.outputs
         prices = sizes * np.log(design.nobs) + 2 * np.log(max(len(groups), 1))
         forced = np.flatnonzero([column in known for column in kept])
-        return cls(tuple(groups), tuple(groups.values()), forced, len(kept), needs, prices)
+        return cls(
+            tuple(groups),
+            tuple(groups.values()),
+            forced,
+            len(kept),
+            needs,
+            np.isin(list(groups), layout.derived_terms()),
+            prices,
+        )
 
     def __len__(self) -> int:
         return len(self.names)

@@ -14,7 +14,7 @@ from causalstats.fusion.algebra import block_diagonal, diagonal, invert, outer, 
 from causalstats.fusion.evidence import ROUNDING, Evidence
 from causalstats.fusion.priors import SIZES, WARY_PRIOR
 
-FEWEST_STUDIES = 4  # Among fewer, a spread cannot be told from one bad source.
+FEWEST_STUDIES = 5  # Among fewer, a spread cannot be told from one bad source.
 _AGREE = 0.8  # The prior probability that two sources agree.
 _SPREADS = np.append(0.0, 2.0 ** np.arange(-6, 10.1, 0.25))  # In units of the experiment's sampling variance.
 

@@ -12,7 +12,7 @@ from autograd import make_vjp
 from causalstats.solvers.locks import LOCK
 
 _CLOSED_FORMS = {
-    "loss": {"residual", "curvature", "least_squares", "standardisation"},
+    "loss": {"residual", "curvature", "least_squares", "standardisation", "conditional"},
     "mean": {"link", "mean_slope"},
 }
 
@@ -28,6 +28,7 @@ class Likelihood:
     outputs : the number of linear predictors
     by_class : whether there is one of them for each class after the first
     least_squares : whether the loss is half the squared error, so that cross-products of the rows suffice
+    conditional : whether the outcome is 0 or 1, and ``given_total`` is defined
     dispersion : "fixed" at 1, "estimated" by Pearson's statistic, or "checked": 1, but tested for being larger
     labels : whether the outcome is "never", "sometimes" or "always" read as labels, which are coded 0, 1, ...
     nuisance_names : the names of parameters that are estimated beside the coefficients, each free on the real line
@@ -51,6 +52,7 @@ class Likelihood:
     outputs = 1
     by_class = False
     least_squares = False
+    conditional = False
     dispersion: Literal["fixed", "estimated", "checked"] = "fixed"
     labels: Literal["never", "sometimes", "always"] = "never"
     nuisance_names: tuple[str, ...] = ()
@@ -106,6 +108,10 @@ class Likelihood:
     def standardisation(self, mean: float, spread: float) -> tuple[float, float]:
         """An origin and a unit that may be taken out of an outcome with this mean and spread, and put back later."""
         return 0.0, 1.0
+
+    def given_total(self, eta: np.ndarray, y: np.ndarray, real: np.ndarray) -> np.ndarray:
+        """Each row's mean, given its group's total outcome. All are (groups, rows), and ``real`` masks any padding."""
+        raise NotImplementedError
 
     def residual(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Minus the gradient of the loss in ``eta``, (rows, outputs)."""

@@ -45,6 +45,7 @@ class Gaussian(Likelihood):
 class Binomial(Likelihood):
     name = "binomial"
     labels = "sometimes"
+    conditional = True
 
     def loss(self, eta: Any, y: np.ndarray) -> Any:
         own = eta[:, 0]
@@ -76,6 +77,18 @@ class Binomial(Likelihood):
 
     def start(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return _log_odds(y, weights, 1)
+
+    def given_total(self, eta: np.ndarray, y: np.ndarray, real: np.ndarray) -> np.ndarray:
+        chances, totals = (special.expit(eta) * real).T[..., None], np.sum(y * real, axis=1).astype(int)
+        # The chance of each number of events in the rows before one, and of the rest of the total in those after it.
+        before, after = np.zeros((2, len(chances) + 1, len(totals), totals.max() + 2))
+        before[0, :, 0] = after[-1, np.arange(len(totals)), totals] = 1.0
+        for row, (own, last) in enumerate(zip(chances, chances[::-1], strict=True)):
+            before[row + 1], after[-row - 2] = (1 - own) * before[row], (1 - last) * after[-row - 1]
+            before[row + 1, :, 1:] += own * before[row, :, :-1]
+            after[-row - 2, :, :-1] += last * after[-row - 1, :, 1:]
+        joint = chances[..., 0] * np.sum(before[:-1, :, :-1] * after[1:, :, 1:], axis=2)
+        return (joint / np.maximum(after[0, :, 0], 1e-300)).T
 
     def residual(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
         # The smaller of the two probabilities keeps its digits where the larger has rounded to 1.

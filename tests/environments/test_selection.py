@@ -97,6 +97,12 @@ def test_a_product_goes_with_its_spurious_factor():
     assert "treat" in results.causes
 
 
+def test_a_power_of_a_trusted_term_is_no_effect_of_the_outcome():
+    data = cs.simulate.five_cases(5, seed=0).data
+    data["y"] += (data["env"] - 0.5) * data["x1"] ** 2
+    assert fit(data, "y ~ x1 + I(x1**2)").selection.loc["I(x1 ** 2)", "evidence"] == 0
+
+
 def test_an_exogenous_term_is_never_excluded():
     results = cs.CoCo.from_formula("y ~ .", cs.simulate.sites(seed=2).data, "env", exogenous="marker").fit()
     assert results.selection.loc["marker", "status"] == "cause"

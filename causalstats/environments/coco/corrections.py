@@ -50,6 +50,6 @@ def inflation_of(design: Design, scatter: Scatter, vectors: np.ndarray) -> np.nd
 
 def _products(basis: Basis, means: np.ndarray, vectors: np.ndarray, rows: Rows) -> np.ndarray:
     values = np.ones((5, len(rows), vectors.shape[2]))
-    values[:4] = combined(basis, rows, np.hstack([*vectors])).reshape(len(rows), 4, -1).swapaxes(0, 1)
+    values[:4] = combined(basis, rows, np.hstack([*vectors])).reshape(len(rows), 4, vectors.shape[2]).swapaxes(0, 1)
     values[:4] -= means[:, rows.sample]
     return np.hstack(values[_FACTORS[0]] * values[_FACTORS[1]])

@@ -8,7 +8,8 @@ from scipy import linalg
 
 from causalstats.environments.coco.changes import ratio
 from causalstats.environments.coco.derivatives import Derivatives
-from causalstats.environments.coco.levels import Levelled, Split, incidental_bias, levelled
+from causalstats.environments.coco.incidental import Conditional, incidental_bias, less_bias
+from causalstats.environments.coco.levels import Levelled, Split, levelled
 from causalstats.environments.coco.noise import Noise, noise_of
 from causalstats.environments.coco.scatter import Scatter
 from causalstats.environments.coco.spread import Spread
@@ -90,16 +91,25 @@ def _slopes(
         modelled = sandwich(fit.bread, np.tensordot(weights**2 * variances, products, 1))
         stretch = noise.stretch(weights * scatter.masses[0] / (weights @ scatter.masses[0]))
         fit = replace(fit, covariance=stretch * (modelled if task.cov_type == "nonrobust" else fit.covariance))
-    # Clusters, weights and overdispersion add to each environment's sampling error as they do to the average's.
-    inflation = np.maximum(ratio(fit.covariance.diagonal(), modelled.diagonal()), 1.0)
-    point = Point(columns, fit.coefficients, levels=fit.levels, likelihood=fit.likelihood)
+    point, conditional = Point(columns, fit.coefficients, levels=fit.levels, likelihood=fit.likelihood), None
+    if fit.levels is not None and not least_squares and (bias := incidental_bias(design, point, fit.bread)).any():
+        if design.likelihood.conditional:
+            conditional, fit = Conditional.solve(design, fit, columns, task.cov_type)
+            modelled = fit.bread
+            notes.append("The slopes are conditional on each environment's number of events, as for matched data.")
+        else:
+            fit = less_bias(fit, bias)
+            notes.append("The slopes are corrected for the bias that the levels of many small environments give them.")
     spread = Spread.none(len(fit.bread))
     if pooling.own_slopes:
-        spread = Spread.of(Derivatives.at(design, point, fit.bread), fit.bread, weights, np.outer(variances, inflation))
-    if fit.levels is not None and not least_squares and (bias := incidental_bias(design, point, fit.bread)).any():
-        levels = replace(fit.levels, values=fit.levels.values + fit.levels.centres @ bias.ravel())
-        fit = replace(fit, coefficients=fit.coefficients - bias, levels=levels)
-        notes.append("The slopes are corrected for the bias that the levels of many small environments give them.")
+        # Clusters, weights and overdispersion add to each environment's sampling error as they do to the average's.
+        inflation = np.maximum(ratio(fit.covariance.diagonal(), modelled.diagonal()), 1.0)
+        within = (
+            conditional.by_environment(fit.bread, len(weights))
+            if conditional
+            else Derivatives.at(design, point, fit.bread).within
+        )
+        spread = Spread.of(*within, fit.bread, weights, np.outer(variances, inflation))
     return fit, spread, tuple(notes)
 
 

@@ -87,7 +87,9 @@ def weigh(terms: Terms, scatter: Scatter, members: np.ndarray, corrections: Corr
     by_level *= np.where(by_level > 0, level_steady, 1.0)
 
     direction = direct[0].beyond(direct[1]) + np.subtract(*(by_slopes + by_noise)) + by_level[1]
-    unsettles = np.array([direct[0].cost, by_slopes[0], by_level[0], by_noise[0]])
+    # That a term's slope varies is little news if the other slopes do without it, and the reverse slope does too.
+    own_slope = np.maximum(direct[0].beyond(slopes[0][0]), direct[0].beyond(direct[1])).clip(0)
+    unsettles = np.array([own_slope, by_slopes[0], by_level[0], by_noise[0]])
     # The family has one change to show where the linear regression has several, so it need only go half the way.
     outcome = np.minimum(unsettles.sum(axis=0), 2 * corrections.family + by_level[0])
     # A cause that is measured with unequal error passes for an effect, but for taking the outcome along as it shifts.
@@ -99,7 +101,9 @@ def weigh(terms: Terms, scatter: Scatter, members: np.ndarray, corrections: Corr
     alone = np.maximum(outcome - unsettles[0], np.minimum(direction - denied, np.minimum(outcome, 0) + _ALONE))
     alone = np.minimum(alone, _ALONE) * level_steady * slopes[0][0].steady
     return Evidence(
-        spurious=np.where(direct.df[0] > 0, np.where(alone > 0, np.maximum(spurious, alone), spurious), 0.0),
+        spurious=np.where(
+            (direct.df[0] > 0) & ~terms.derived, np.where(alone > 0, np.maximum(spurious, alone), spurious), 0.0
+        ),
         outcome=outcome,
         unsettles=unsettles,
         disturbed=slopes[0][1].steady * levels[0][1].steady * noise[0][1].steady < 0.5,

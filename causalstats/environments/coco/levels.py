@@ -9,14 +9,14 @@ from causalstats.data import Basis, Design
 from causalstats.environments.coco.changes import ratio
 from causalstats.environments.coco.derivatives import Derivatives, residuals
 from causalstats.environments.coco.level_test import level_noise
-from causalstats.environments.coco.noise import TOLERATED_BIAS, noise_of
+from causalstats.environments.coco.noise import noise_of
 from causalstats.environments.coco.scatter import Scatter
 from causalstats.environments.coco.spread import Spread
 from causalstats.environments.coco.variances import summed
 from causalstats.environments.task import Task
 from causalstats.exceptions import listed
 from causalstats.inference.covariance import CLUSTERED
-from causalstats.inference.points import Contributions, Levels, Point
+from causalstats.inference.points import Levels, Point
 from causalstats.inference.regression import Regression
 
 
@@ -199,22 +199,3 @@ def _working_levels(design: Design, point: Point, features: np.ndarray) -> tuple
             break
         fitted = fitted + np.clip(target - fitted, -2, 2)
     return working, precisions
-
-
-def incidental_bias(design: Design, point: Point, bread: np.ndarray) -> np.ndarray:
-    """(outputs, k): the first-order bias that a level for each of many small environments gives a likelihood's slopes.
-
-    It is minus the gradient of half the log determinant of the levels' information (Sartori, 2003), times the slopes'
-    inverse Hessian; or 0, if it is too small to matter.
-    """
-    assert point.levels is not None
-    inverse, size = point.levels.roots @ point.levels.roots, point.coefficients.size
-    gradient, outputs = np.zeros(size), len(point.coefficients)
-    for own in Contributions.pieces(design.rows, design.basis, design.likelihood, point):
-        for output, step in enumerate(1e-4 * np.eye(outputs)):
-            ahead, behind = (own.likelihood.curvature(own.eta + way, own.endog) for way in (step, -step))
-            slopes = np.sum(inverse[own.rows.sample] * (ahead - behind), axis=(1, 2)) / 2e-4
-            gradient += slopes * own.weights * own.counts @ own.jacobian[:, output] / 2
-    bias = -bread @ gradient
-    matters = (np.abs(bias) > TOLERATED_BIAS * np.sqrt(bread.diagonal())).any()
-    return (bias * matters).reshape(outputs, -1)

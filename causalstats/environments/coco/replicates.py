@@ -14,6 +14,8 @@ from causalstats.environments.estimator import Replicates, statistics, well_cond
 from causalstats.inference.blocks import Block
 from causalstats.inference.resampling import Statistics
 
+_FEWEST_ROWS = 30  # With fewer, the rows that are drawn twice pass for changes in an environment's noise.
+
 
 @dataclass(frozen=True, eq=False)
 class CoCoReplicates(Replicates):
@@ -21,10 +23,16 @@ class CoCoReplicates(Replicates):
 
     @property
     def shortcuts(self) -> tuple[str, ...]:
+        if not self._selects:
+            return ("The terms are the fit's, since a resample of such small environments would seem to refute some.",)
         return (
             "The selection's rule is repeated, but its search starts from the fit's terms, and takes from the fit how "
             "noisy its statistics are and whether the environments differ in level and noise.",
         )
+
+    @property
+    def _selects(self) -> bool:
+        return bool(np.median(self.design.samples.counts) >= _FEWEST_ROWS)
 
     def one(self, design: Design) -> Statistics:
         task, fit = replace(self.task, design=design), self.estimate
@@ -52,6 +60,8 @@ class CoCoReplicates(Replicates):
         return {"params": params, "bse": errors}
 
     def _kept(self, scatter: Scatter, wild: bool) -> np.ndarray:
+        if not self._selects:
+            return np.repeat(self.estimate.selection.kept, len(scatter), axis=0)
         rule, start = self.estimate.rule, self.estimate.selection.trusted
         corrections = replace(rule.corrections, resampled=not wild)
         rule = replace(rule, scatter=scatter, corrections=corrections)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from causalstats.data import Basis
-from causalstats.environments.coco.changes import Change, between_variance, ratio
-from causalstats.environments.coco.derivatives import Derivatives
+from causalstats.environments.coco.changes import Change, ratio
 
 _LEVEL = 0.025  # A false alarm costs much with few environments, and a miss leaves statsmodels' interval.
+_STEPS = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +19,7 @@ class Spread:
     ----------
     deviation : the standard deviation of the true effects
     added : what drawing the environments adds to the variance of the regression's average of them
-    df : one less than the number of environments that bear on that average
+    df : one less than the number of environments that bear on that deviation
     """
 
     deviation: np.ndarray
@@ -27,21 +27,27 @@ class Spread:
     df: np.ndarray
 
     @classmethod
-    def of(cls, found: Derivatives, bread: np.ndarray, weights: np.ndarray, variances: np.ndarray) -> "Spread":
+    def of(
+        cls, scores: np.ndarray, curvatures: np.ndarray, bread: np.ndarray, weights: np.ndarray, variances: np.ndarray
+    ) -> "Spread":
         """From the derivatives along the columns of the inverse Hessian, and each environment's weight (E,).
 
         A coefficient's error is then the weighted sum of the environments' scores, so it is an average of their own
         errors, with shares in proportion to their curvatures. No environment needs to determine a whole regression.
         ``variances`` (E, s) are the scores' over the curvatures.
         """
-        scores, curvatures = found.within
         scores, curvatures = scores / bread.diagonal(), curvatures / bread.diagonal() ** 2
         precisions, shares = ratio(curvatures, variances), weights[:, None] * curvatures * bread.diagonal()
-        change = Change.among(ratio(scores, curvatures), precisions)
-        between = between_variance(change, precisions) * (change.pvalue < _LEVEL)
-        squares = np.sum(shares**2, axis=0)
-        df = np.maximum(ratio(shares.sum(axis=0) ** 2, squares) - 1, 1.0)
-        return cls(np.sqrt(between), between * squares, np.where(between > 0, df, np.inf))
+        errors, between = ratio(scores, curvatures), np.zeros(len(bread))
+        change, relative = Change.among(errors, precisions), precisions
+        for _ in range(_STEPS * bool((varies := change.pvalue < _LEVEL).any())):
+            # Newton steps to Paule and Mandel's variance, at which Cochran's Q equals its df.
+            gaps = errors - ratio(np.sum(relative * errors, axis=0), relative.sum(axis=0))
+            statistic, slope = np.sum(relative * gaps**2, axis=0), np.sum((relative * gaps) ** 2, axis=0)
+            between = np.maximum(between + varies * ratio(statistic, slope) * (ratio(statistic, change.df) - 1), 0.0)
+            relative = precisions / (1 + between * precisions)
+        df = np.maximum(ratio(relative.sum(axis=0) ** 2, np.sum(relative**2, axis=0)) - 1, 1.0)
+        return cls(np.sqrt(between), between * np.sum(shares**2, axis=0), np.where(between > 0, df, np.inf))
 
     @classmethod
     def none(cls, size: int) -> "Spread":
