@@ -167,3 +167,12 @@ def test_the_joint_conflict_test_holds_its_size_with_many_small_sources():
         trial, *others = ((rng.normal(size=len(own)), own) for own in columns)
         pvalues.append(MatrixWeighted(trial, others).fit("interventional").conflict_test.pvalue)
     assert np.median(pvalues) > 0.25
+
+
+@pytest.mark.parametrize("sound", [2, 3, 4, 6])
+def test_one_moderately_biased_source_is_not_taken_for_a_spread(sound):
+    studies = [(0.0, 1 / 300)] * sound
+    told, found = (
+        MatrixWeighted.from_estimates((0.0, 0.02), own).fit() for own in (studies, [*studies, (2.0, 1 / 300)])
+    )
+    assert found.bse[0] < 1.03 * told.bse[0]
