@@ -34,6 +34,7 @@ from causalstats.results import Results
 ROBUST = "HC2"
 _FEWEST_AVERAGED = 5
 _NEGLIGIBLE = 0.02  # A source with this share of the difference's variance could have twice its own, to no effect.
+_ROWS_PER_COLUMN = 100  # Past this, HC1 is within about 1% of HC2 and costs a third of it.
 
 
 def from_design(
@@ -154,7 +155,10 @@ def _robust_evidence(evidence: Evidence, refit: FusionRefit, robust: Regressions
     negligible = len(evidence.sources) == 1 and shares.max() < _NEGLIGIBLE
 
     def fit(sample: int | None, columns: np.ndarray) -> Estimate:
-        return (refit.fits if negligible and sample != EXPERIMENT else robust)(sample, columns)
+        if sample == EXPERIMENT or sample is None:
+            return robust(sample, columns)
+        large = robust.design.samples.counts[sample] > _ROWS_PER_COLUMN * len(columns)
+        return (refit.fits if negligible else refit.fits.with_covariance("HC1") if large else robust)(sample, columns)
 
     return gather(robust.design, refit.covered, fit, refit.options.ignore)
 
