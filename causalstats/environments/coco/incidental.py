@@ -16,6 +16,7 @@ from causalstats.solvers.sums import group_sums, sums_by
 
 _SMALL = 32  # Up to this many observations, an environment's total is conditioned on exactly.
 _MOST_CORRECTED = 0.2  # The share of the slopes that a first-order correction can be trusted to take off.
+_LEAST_VARIANCE = 2.0  # Of an environment's rows together, which eight rows at even odds have.
 _MOST_STEPS = 50
 
 
@@ -87,11 +88,12 @@ class Conditional:
         return found, replace(_moved(fit, slopes[None]), bread=bread, covariance=covariance)
 
     def by_environment(self, directions: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """(E, s): the scores and the curvatures along some directions (k, s)."""
+        """(E, s): the scores and the curvatures along some directions (k, s), or 0 where they are far from normal."""
         along, weights, sample = self.exog @ directions, self.rows.weights_at(), self.rows.sample
         scores = sums_by(sample, along, count, weights * self.residual)
         curvatures = sums_by(sample, along**2, count, weights * self.variance)
-        return scores, curvatures * (curvatures > 1e-9 * curvatures.mean(axis=0))
+        normal = sums_by(sample, self.variance, count, self.rows.frequencies_at()) > _LEAST_VARIANCE
+        return scores, curvatures * (normal[:, None] & (curvatures > 1e-9 * curvatures.mean(axis=0)))
 
     @classmethod
     def _at(cls, design: Design, rows: Rows, exog: np.ndarray, slopes: np.ndarray) -> "Conditional":

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from causalstats.data import Design
+from causalstats.data import Design, Rows
 from causalstats.environments.coco.effects import effects
 from causalstats.environments.coco.levels import Between, Split, contrast_maps
 from causalstats.environments.coco.noise import noise_of
@@ -34,7 +34,22 @@ class CoCoReplicates(Replicates):
     def _selects(self) -> bool:
         return bool(np.median(self.design.samples.counts) >= _FEWEST_ROWS)
 
+    @property
+    def _conditions(self) -> bool:
+        return self.estimate.pooling.own_levels and self.design.likelihood.conditional and not self._selects
+
+    def population(self) -> Rows:
+        if not self._conditions:
+            return super().population()
+        rows = self.design.rows.expanded()
+        return replace(rows, positions=np.arange(len(rows)))
+
     def one(self, design: Design) -> Statistics:
+        if self._conditions and design.rows.positions is not None:
+            # Given its environment's total, a row that is drawn twice must count twice, and not be two rows.
+            _, first, copies = np.unique(design.rows.positions, return_index=True, return_counts=True)
+            rows = design.rows.take(first)
+            design = design.with_rows(replace(rows, weights=rows.weights_at() * copies))
         task, fit = replace(self.task, design=design), self.estimate
         if not np.array_equal(design.basis.kept, self.design.basis.kept):
             return super().one(design)
