@@ -93,8 +93,11 @@ def exhaustive():
         "rows": lambda: [np.linalg.lstsq(x[:, own], y) for own in subsets],
         "cross-products": lambda: [np.linalg.lstsq(gram[np.ix_(own, own)], cross[own]) for own in subsets],
     }
-    rows = [race(f"lstsq on the {name}", lambda: model(cs.CoCo, sim).fit(), peer, 2**20 / len(subsets))
-            for name, peer in calls.items()]  # fmt: skip
+
+    def ours():
+        model(cs.CoCo, sim).fit(search="exhaustive")
+
+    rows = [race(f"lstsq on the {name}", ours, peer, 2**20 / len(subsets)) for name, peer in calls.items()]
     table("A whole fit at p = 20 against one call per subset, timed on 1,000 of them", HEADERS, rows)
 
 
