@@ -64,7 +64,7 @@ def development():
 
 
 def further():
-    """Data sets that guided nothing, but were tried before the default's last change."""
+    """Data sets that were chosen after the default's design, and guided nothing."""
     visits = "age + female + married + kids + outwork + hhninc + educ + self"
     leaving = "Age + np.log(MonthlyIncome) + OverTime + DistanceFromHome + YearsAtCompany + NumCompaniesWorked + Gender"
     prices = "np.log(sales) + np.log(listings) + inventory + month"
@@ -79,7 +79,7 @@ def further():
 
 
 def held_out():
-    """Data sets that were chosen once the default was fixed."""
+    """More of those, chosen later."""
     crime = "lprbarr + lprbconv + lprbpris + lavgsen + lpolpc + ldensity"
     loans = "int_rate + np.log1p(annual_inc) + revol_util + inq_last_6mths + term"
     return [

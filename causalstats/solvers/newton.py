@@ -20,7 +20,6 @@ class Solution:
     x: np.ndarray
     value: float
     status: Literal["converged", "iteration limit", "stalled"]
-    iterations: int
 
 
 @dataclass(frozen=True)
@@ -51,17 +50,17 @@ def minimise(
     gradient's norm, and the first trust region has a radius of 4.
     """
     with LOCK, np.errstate(over="ignore", invalid="ignore"):
-        for iteration, step in enumerate(islice(newton_steps(objective, start, tolerance), max_iterations)):
+        for step in islice(newton_steps(objective, start, tolerance), max_iterations):
             if not step.move.any():
-                return Solution(step.x, step.value, "converged", iteration)
+                return Solution(step.x, step.value, "converged")
             rounding = _ROUNDING * max(abs(step.value), 1.0)
             if step.predicted <= rounding:
                 # The values can no longer tell points apart; an interior Newton step still gains digits.
                 trial = float(objective(step.x + step.move))
                 if abs(trial - step.value) <= 100 * rounding:
                     status: Any = "converged" if step.interior else "stalled"
-                    return Solution(step.x + step.move, trial, status, iteration + 1)
-        return Solution(step.x, step.value, "iteration limit", max_iterations)
+                    return Solution(step.x + step.move, trial, status)
+        return Solution(step.x, step.value, "iteration limit")
 
 
 def newton_steps(

@@ -89,6 +89,7 @@ def weigh(terms: Terms, scatter: Scatter, members: np.ndarray, corrections: Corr
     direction = direct[0].beyond(direct[1]) + np.subtract(*(by_slopes + by_noise)) + by_level[1]
     # That a term's slope varies is little news if the other slopes do without it, and the reverse slope does too.
     own_slope = np.maximum(direct[0].beyond(slopes[0][0]), direct[0].beyond(direct[1])).clip(0)
+    own_slope = np.minimum(own_slope - by_slopes[0].clip(max=0), direct[0].cost)  # Those are allowed for only once.
     unsettles = np.array([own_slope, by_slopes[0], by_level[0], by_noise[0]])
     # The family has one change to show where the linear regression has several, so it need only go half the way.
     outcome = np.minimum(unsettles.sum(axis=0), 2 * corrections.family + by_level[0])
