@@ -273,7 +273,7 @@ class MatrixWeighted:
         DataFrame
             By bias: the experiment's ``rows``, and one effect's rmse, coverage, width, one_sided_error and power. The
             last two count the intervals that show an effect in the direction of ``effect``, without one and with it.
-            Columns that start with "experiment_", "leaning_" and "borrowed_" have the same for those intervals.
+            Columns that start with ``experiment_``, ``leaning_`` and ``borrowed_`` are for those intervals.
 
         Examples
         --------
