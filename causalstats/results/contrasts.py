@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from causalstats.exceptions import OptionError, listed
 
@@ -76,5 +77,8 @@ def wald_results(
         left = df - rank + 1
         statistic, df = (statistic * left / df, left) if left > 0 else (np.nan, np.nan)
     if use_f:
-        return ContrastResults(F=statistic / rank, df_num=rank, df_denom=min(df, 1e15))
+        results = ContrastResults(F=statistic / rank, df_num=rank, df_denom=min(df, 1e15))
+        if np.isinf(df):  # Some versions of scipy lose digits of F's tail on so many df.
+            results.pvalue = np.squeeze(special.chdtrc(rank, statistic))
+        return results
     return ContrastResults(statistic=statistic, df_denom=rank, distribution="chi2", dist_args=(rank,))
