@@ -126,6 +126,11 @@ class Design:
         samples = replace(self.samples, counts=rows.counts(len(self.samples)))
         return replace(self, samples=samples, parts=(rows,), used=())
 
+    def on_basis_of(self, other: "Design") -> "Design":
+        """This design, made to use the standardised columns of the one that its rows came from."""
+        vars(self)["basis"] = other.basis
+        return self
+
     def where(self, keep: Callable[[Rows], np.ndarray]) -> "Design":
         """The same problem on the rows that ``keep`` masks in each part. Dask's parts stay where they are."""
 

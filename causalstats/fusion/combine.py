@@ -21,7 +21,7 @@ from causalstats.fusion.intervals import average_covariance
 from causalstats.fusion.options import Options
 from causalstats.fusion.priors import KINDS
 from causalstats.fusion.prognostic import ScoredLayout
-from causalstats.fusion.regressions import Regressions, on_basis
+from causalstats.fusion.regressions import Regressions
 from causalstats.fusion.replicates import FusionRefit
 from causalstats.fusion.results import FusionResults
 from causalstats.fusion.sources import Coverage, coverages, gather
@@ -58,7 +58,7 @@ def from_design(
         )
     others = [_observational(fits, own) for own in covered]
     if (limits := comparable_range(fits, covered) if options.trim else None) is not None:
-        fits = Regressions(on_basis(design.where(limits), design), fits.cov_type)
+        fits = Regressions(design.where(limits).on_basis_of(design), fits.cov_type)
         covered = coverages(fits.design)
     set_aside = (design.samples.counts - fits.design.samples.counts)[1:]
     _refuse_idle_options(options, design.layout, [design.basis.kept[own.estimated] for own in covered])

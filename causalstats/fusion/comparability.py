@@ -13,7 +13,7 @@ from causalstats.data import Design, Rows
 from causalstats.exceptions import CausalStatsError
 from causalstats.fusion.algebra import ratio
 from causalstats.fusion.folds import EXPERIMENT
-from causalstats.fusion.regressions import Regressions, on_basis
+from causalstats.fusion.regressions import Regressions
 from causalstats.fusion.sources import Coverage
 
 _WIDER = 4.0  # Standard errors of the experiment's variance.
@@ -53,7 +53,7 @@ def comparable_range(fits: Regressions, covered: Sequence[Coverage]) -> Range | 
         return None
     watched = np.flatnonzero(wider.any(axis=0))
     limits = _experiment_range(design, watched).only(wider[:, watched])
-    inside = Regressions(on_basis(design.where(limits), design), "nonrobust")
+    inside = Regressions(design.where(limits).on_basis_of(design), "nonrobust")
     moved = np.array([False, *(_far_rows_move(fits, inside, own.sample) for own in covered)])
     return limits.only(moved[:, None]) if moved.any() else None
 

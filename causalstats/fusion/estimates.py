@@ -12,8 +12,7 @@ from causalstats.exceptions import DataError, IdentificationError, OptionError, 
 from causalstats.fusion.algebra import invert, outer, submatrix
 from causalstats.fusion.evidence import Estimate, Evidence, External
 from causalstats.results.foreign import ExternalFit, align, read_fit
-
-_INTERCEPTS = ("Intercept", "const", "(Intercept)")
+from causalstats.results.foreign.names import INTERCEPTS
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +72,7 @@ class Estimates:
             notes.append(
                 "Effective rows cannot be counted without the experiment's size; pass nobs= to from_estimates."
             )
-        intercept = next((at for at, name in enumerate(names) if name in _INTERCEPTS), None)
+        intercept = next((at for at, name in enumerate(names) if name in INTERCEPTS), None)
         layout = Layout(
             first.outcome, names, {name: (at,) for at, name in enumerate(names)}, intercept, labelled=labelled
         )

@@ -74,12 +74,6 @@ class Regressions:
         return replace(fit, covariance=root * np.maximum(values, 1.0) @ root.T)
 
 
-def on_basis(design: Design, like: Design) -> Design:
-    """A design on other rows, made to use the standardised columns of the one that it came from."""
-    vars(design)["basis"] = like.basis
-    return design
-
-
 def _padded(design: Design, weights: np.ndarray, columns: np.ndarray) -> Design:
     """Add half an event and half a non-event for each coefficient, spread over the rows by their leverage.
 
@@ -93,7 +87,8 @@ def _padded(design: Design, weights: np.ndarray, columns: np.ndarray) -> Design:
     )
     halves = leverages / 2 / (1.0 if rows.weights is None else rows.weights)
     added = [replace(rows, endog=np.full(len(rows), outcome), frequencies=halves) for outcome in outcomes]
-    return on_basis(replace(design, parts=(Rows.stack([replace(rows, frequencies=counts), *added]),), used=()), design)
+    padded = Rows.stack([replace(rows, frequencies=counts), *added])
+    return replace(design, parts=(padded,), used=()).on_basis_of(design)
 
 
 def _sorts_outcomes(design: Design, columns: np.ndarray, fit: Regression) -> bool:

@@ -36,8 +36,7 @@ def separating_direction(task: Task, members: np.ndarray, error: SeparationError
     made_up = [
         replace(real, endog=np.full(len(rows), own), weights=weights / weights.sum()) for own in np.unique(rows.endog)
     ]
-    smoothed = design.with_rows(Rows.stack([real, *made_up]))
-    vars(smoothed)["basis"] = design.basis
+    smoothed = design.with_rows(Rows.stack([real, *made_up])).on_basis_of(design)
     fit = replace(regress(smoothed, "nonrobust", columns), df_resid=design.nobs - len(columns))
     params = design.basis.to_params(fit.coefficients, columns)
     return Effects(fit, params, np.full((len(params),) * 2, np.nan), Spread.none(len(params)), separated=True)

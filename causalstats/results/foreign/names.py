@@ -9,7 +9,7 @@ Levels = Mapping[str, Sequence[str]]
 Column = frozenset[tuple[str, str | None]]
 """A product of factors: (variable, level) for an indicator, and (text, None) for any other. The intercept is empty."""
 
-_INTERCEPTS = ("Intercept", "const", "(Intercept)")
+INTERCEPTS = ("Intercept", "const", "(Intercept)")
 _POLYNOMIAL = {".Linear": ".L", ".Quadratic": ".Q", ".Cubic": ".C"}
 _SPLINE = re.compile(r"((?:bs|cr|cc)\(.*\))\[(\d+)\]")
 _INDICATORS = [
@@ -41,7 +41,7 @@ def column(name: str, levels: Levels) -> Column:
     """The column that a name stands for. A multinomial model's class, as in "x [b]", counts as one more factor."""
     found = re.fullmatch(r"(.*) \[([^\[\]]*)\]", name)
     stem, classes = (found[1], [(f"[{level(found[2])}]", None)]) if found else (name, [])
-    return frozenset([*classes, *(_meaning(factor, levels) for factor in _factors(stem) if stem not in _INTERCEPTS)])
+    return frozenset([*classes, *(_meaning(factor, levels) for factor in _factors(stem) if stem not in INTERCEPTS)])
 
 
 def indicator(name: str, value: str, levels: Sequence[str]) -> tuple[str, str | None]:
