@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from causalstats.data import limits
+from causalstats.likelihoods import Likelihood
 
 Index = slice | np.ndarray
 _BLOCK_CELLS = 2**16  # A block of this many numbers stays in the processor's cache.
@@ -29,6 +30,7 @@ class Rows:
     frequencies : (rows,) float64, how many identical observations each row stands for, or None
     offset : (rows,) to be added to the linear predictor, or None. For least squares it has left ``endog`` instead.
     positions : (rows,) where each row stands in its source's frame or Dask partition; None with only one source
+    follow_up : (rows, 2) a censored outcome's time and event, or None. ``endog`` is then its log-rank score.
     """
 
     endog: np.ndarray
@@ -39,6 +41,7 @@ class Rows:
     frequencies: np.ndarray | None = None
     offset: np.ndarray | None = None
     positions: np.ndarray | None = None
+    follow_up: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.endog)
@@ -52,6 +55,10 @@ class Rows:
     def weighted(self) -> bool:
         """Whether rows differ in their weight in a sum, by sampling weights or by frequencies."""
         return self.weights is not None or self.frequencies is not None
+
+    def outcome(self, likelihood: Likelihood) -> np.ndarray:
+        """The ``y`` of the likelihood's methods."""
+        return likelihood.read(self.endog, self.follow_up, self.sample)
 
     def expanded(self) -> "Rows":
         """One row for each observation, for work that cannot weigh rows."""

@@ -31,6 +31,8 @@ class Likelihood:
     conditional : whether the outcome is 0 or 1, and ``given_total`` is defined
     dispersion : "fixed" at 1, "estimated" by Pearson's statistic, or "checked": 1, but tested for being larger
     labels : whether the outcome is "never", "sometimes" or "always" read as labels, which are coded 0, 1, ...
+    binary, ordered, censored : whether the outcome is an event or none; classes in an order; or a time and an event
+    needs_level : whether the design always has an intercept, because the nuisance parameters are measured from it
     nuisance_names : the names of parameters that are estimated beside the coefficients, each free on the real line
     nuisance : their values, for ``loss`` and ``mean`` to read; the fit starts from these, or else from 0
 
@@ -53,6 +55,10 @@ class Likelihood:
     by_class = False
     least_squares = False
     conditional = False
+    binary = False
+    ordered = False
+    censored = False
+    needs_level = False
     dispersion: Literal["fixed", "estimated", "checked"] = "fixed"
     labels: Literal["never", "sometimes", "always"] = "never"
     nuisance_names: tuple[str, ...] = ()
@@ -85,6 +91,10 @@ class Likelihood:
     def for_classes(self, classes: tuple[Any, ...]) -> Self:
         """The likelihood of an outcome with these classes, if its outputs or nuisance parameters depend on them."""
         return self
+
+    def read(self, endog: np.ndarray, follow_up: np.ndarray | None, samples: np.ndarray) -> np.ndarray:
+        """Some rows' outcome as the ``y`` of the other methods."""
+        return endog
 
     def link(self, mean: np.ndarray) -> np.ndarray:
         """The inverse of ``mean``, (rows,), for one linear predictor. By default it is found by bisection."""

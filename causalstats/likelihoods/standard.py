@@ -46,6 +46,7 @@ class Binomial(Likelihood):
     name = "binomial"
     labels = "sometimes"
     conditional = True
+    binary = True
 
     def loss(self, eta: Any, y: np.ndarray) -> Any:
         own = eta[:, 0]
