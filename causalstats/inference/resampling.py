@@ -9,11 +9,11 @@ from itertools import islice
 import numpy as np
 from joblib import Parallel, delayed
 from threadpoolctl import ThreadpoolController
-from tqdm.auto import tqdm
 
 from causalstats.data import Design, Rows
 from causalstats.exceptions import CausalStatsError, DataError, OptionError, choose
 from causalstats.inference.blocks import Block, Population
+from causalstats.progress import long_call, tick
 from causalstats.solvers.locks import LOCK
 
 Statistics = dict[str, np.ndarray]
@@ -72,14 +72,15 @@ def resample(
     # One task for a few blocks, so that a worker is not sent the rows for every handful of replicates.
     per_task = max(len(sizes) // 64, 1)
     jobs = list(zip(sizes, streams, strict=True))
-    tasks = (delayed(_run)(refit, population, kind, jobs[at : at + per_task]) for at in range(0, len(jobs), per_task))
+    tasks = [jobs[at : at + per_task] for at in range(0, len(jobs), per_task)]
     done: list[Statistics] = []
     failures: Counter[str] = Counter()
-    with tqdm(total=reps, desc="bootstrap", delay=2, leave=False, disable=not progress) as bar:
-        for statistics, failed in Parallel(n_jobs=n_jobs, return_as="generator")(tasks):
+    with long_call("bootstrap", reps, "rep", progress) as bar, bar.tallies(len(tasks), n_jobs != 1) as tallies:
+        calls = (delayed(_run)(refit, population, kind, task, tallies[at : at + 1]) for at, task in enumerate(tasks))
+        for at, (statistics, failed) in enumerate(Parallel(n_jobs=n_jobs, return_as="generator")(calls)):
             done += statistics
             failures += failed
-            bar.update(sum(len(item["params"]) for item in statistics) + failed.total())
+            tallies[at] = sum(size for size, _ in tasks[at])  # A worker on another machine had a copy.
     return _joined(done), dict(failures)
 
 
@@ -95,8 +96,9 @@ def jackknife(refit: Refit, groups: int = 100) -> Statistics:
         group, counts = (rng.permutation(units.max() + 1) % groups)[units], 1.0 if frequencies is None else frequencies
         kept = ((group != number) * counts for number in range(group.max() + 1))
     done: list[Statistics] = []
-    while some := list(islice(kept, _block_size(population))):
-        done += _fit_block(refit, Block(population, np.array(some)), Counter())
+    with long_call("jackknife"):
+        while some := list(islice(kept, _block_size(population))):
+            done += _fit_block(refit, Block(population, np.array(some)), Counter())
     return _joined(done)
 
 
@@ -115,13 +117,18 @@ def _block_size(population: Population) -> int:
 
 
 def _run(
-    refit: Refit, population: Population, kind: str, jobs: list[tuple[int, np.random.SeedSequence]]
+    refit: Refit, population: Population, kind: str, jobs: list[tuple[int, np.random.SeedSequence]], tally: np.ndarray
 ) -> tuple[list[Statistics], Counter[str]]:
+    done: list[Statistics] = []
     failures: Counter[str] = Counter()
+    tally = np.require(tally, requirements="W")
     blocks = (_draw(refit, population, kind, size, np.random.default_rng(stream)) for size, stream in jobs)
     # The last digits of a matrix product depend on the number of threads, which differs between joblib's workers.
     with LOCK, _thread_pools().limit(limits=1):
-        return [item for block in blocks for item in _fit_block(refit, block, failures)], failures
+        for item in (item for block in blocks for item in _fit_block(refit, block, failures)):
+            done.append(item)
+            tally += len(item["params"])
+    return done, failures
 
 
 @cache
@@ -195,6 +202,7 @@ def _fit_block(refit: Refit, block: Block, failures: Counter[str]) -> Iterator[S
         if batch is not None and not redo[replicate]:
             yield {name: values[replicate : replicate + 1] for name, values in batch.items()}
             continue
+        tick()
         try:
             design = block.design(replicate)
             statistics = refit.one(design)
