@@ -4,13 +4,14 @@ import multiprocessing
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from tqdm.auto import tqdm
 
+T = TypeVar("T")
 DELAY, INTERVAL = 2.0, 0.25  # Seconds until the first drawing, and between the others.
 _COUNTER = "{desc}: {elapsed}{postfix}"
 
@@ -29,8 +30,7 @@ def long_call(name: str, total: int | None = None, unit: str = "it", show: bool 
     Examples
     --------
     >>> with long_call("folds", total=3, unit="fold") as bar:
-    ...     for _ in range(3):
-    ...         bar.advance()
+    ...     squares = [fold**2 for fold in bar.over(range(3))]
     """
     global _outermost, _drawer
     own = Progress(name, total, unit, show)
@@ -68,6 +68,12 @@ class Progress:
     def advance(self, count: int = 1) -> None:
         """Some of the ``total`` are done."""
         self.done += count
+
+    def over(self, items: Iterable[T]) -> Iterator[T]:
+        """The items, each of which is done when the next is asked for."""
+        for item in items:
+            yield item
+            self.advance()
 
     @contextmanager
     def tallies(self, tasks: int, shared: bool) -> Iterator[np.ndarray]:

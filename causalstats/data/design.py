@@ -18,6 +18,7 @@ from causalstats.data.rows import Index, Rows, in_batches
 from causalstats.data.terms import term_name
 from causalstats.exceptions import listed
 from causalstats.likelihoods import Likelihood
+from causalstats.progress import long_call, tick
 
 T = TypeVar("T")
 
@@ -78,6 +79,7 @@ class Design:
 
     def reduce(self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
         """One pass over the rows: summarise each part, and merge the summaries."""
+        tick()
         if self.in_memory:
             return reduce(merge, map(summarise, self.parts))
         import dask
@@ -85,7 +87,8 @@ class Design:
         pending = [dask.delayed(summarise, traverse=False)(part) for part in self.parts]
         while len(pending) > 1:
             pending = [dask.delayed(reduce)(merge, pending[at : at + 4]) for at in range(0, len(pending), 4)]
-        return pending[0].compute()
+        with long_call("reading"):
+            return pending[0].compute()
 
     @cached_property
     def rows(self) -> Rows:

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
-from tqdm.auto import tqdm
 
 from causalstats.data import Design, Rows
 from causalstats.exceptions import CausalStatsError, DataError, OptionError
 from causalstats.likelihoods import Likelihood
+from causalstats.progress import long_call
 
 Predict = Callable[[Design, Rows], tuple[Likelihood, np.ndarray]]
 """From a training design and new rows, the fitted likelihood and the rows' linear predictor."""
@@ -19,12 +19,11 @@ Predict = Callable[[Design, Rows], tuple[Likelihood, np.ndarray]]
 def leave_one_out(design: Design, predict: Predict, n_jobs: int, progress: bool) -> pd.DataFrame:
     """One row for each environment: its size, the errors of a fit to the others, and the reason for any NaN."""
     design = replace(design, layout=replace(design.layout, absorbed=()))  # No fold reports its levels.
-    _ = design.rows, design.moments  # Once, before the design is sent to the workers.
-    folds = Parallel(n_jobs=n_jobs, return_as="generator")(
-        delayed(_fold)(design, predict, sample) for sample in range(len(design.samples))
-    )
-    bar = tqdm(folds, "environments", len(design.samples), leave=False, delay=2, disable=not progress)
-    frame = pd.DataFrame(list(bar), index=pd.Index(design.samples.labels, name="environment", tupleize_cols=False))
+    with long_call("environments", len(design.samples), "fit", progress) as bar:
+        _ = design.rows, design.moments  # Once, before the design is sent to the workers.
+        calls = (delayed(_fold)(design, predict, sample) for sample in range(len(design.samples)))
+        folds = list(bar.over(Parallel(n_jobs=n_jobs, return_as="generator")(calls)))
+    frame = pd.DataFrame(folds, index=pd.Index(design.samples.labels, name="environment", tupleize_cols=False))
     if "risk" not in frame:
         raise DataError(f"No environment can be left out: {frame['reason'].iloc[0]}")
     return frame[[name for name in ("nobs", "risk", "accuracy", "reason") if name in frame]]

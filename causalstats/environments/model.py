@@ -17,12 +17,13 @@ from causalstats.exceptions import DataError, IdentificationWarning, OptionError
 from causalstats.likelihoods import Likelihood
 from causalstats.networks import NetworkEstimator, NetworkResults, fit_network
 from causalstats.predictors import Predictor
+from causalstats.progress import long_call
 from causalstats.results import plots
 
 Keywords = Mapping[str, Any] | None
 
 # A linear fit draws no random numbers, but takes a seed so that one loop serves every model.
-_SHARED = ("cov_type", "cov_kwds", "seed")
+_SHARED = ("cov_type", "cov_kwds", "seed", "progress")
 
 
 class Model:
@@ -96,7 +97,7 @@ class Model:
         return model
 
     def fit(self, *, cov_type: str | None = None, cov_kwds: Keywords = None, **options: Any) -> Any:
-        """Fit the model. ``cov_type`` and ``cov_kwds`` are as in ``CoCo.fit``."""
+        """Fit the model. ``cov_type`` and ``cov_kwds`` are as in ``CoCo.fit``; ``progress=False`` silences it."""
         return self._fit(cov_type, cov_kwds, **options)
 
     def leave_one_environment_out(self, n_jobs: int = 1, progress: bool = True, **options: Any) -> pd.DataFrame:
@@ -133,6 +134,7 @@ class Model:
         reject_unknown(options, (*_SHARED, *(own.name for own in fields(self.estimator))))
         return self.estimator(**{name: value for name, value in options.items() if name not in _SHARED})
 
+    @long_call("reading")
     def _read(self, inputs: Inputs, exogenous: Any, predictor: Predictor | None) -> None:
         name = type(self).__name__
         if inputs.sources[0].env is None:
@@ -154,8 +156,8 @@ class Model:
         options = _given({"cov_type": cov_type, "cov_kwds": cov_kwds, **options})
         if self._predictor is not None:
             return self._network(options)(self._inputs.design)
-        estimator, task = self._linear(options)
-        with clear_failures():
+        with clear_failures(), long_call(type(self).__name__, show=options.get("progress", True)):
+            estimator, task = self._linear(options)
             estimate = estimator.estimate(task)
             replicates = estimator.replicates(task, estimate)
             if not task.design.in_memory:
@@ -201,8 +203,8 @@ class PenalisedModel(Model):
         name, default = self._weight
         weights = list(default if values is None else values)
         task = self._linear(_given(options) | {name: default[0]})[1]
-        with clear_failures():
-            estimates = [self._estimator(_given(options) | {name: weight}).estimate(task) for weight in weights]
+        with clear_failures(), long_call("path", len(weights), "fit", options.get("progress", True)) as bar:
+            estimates = [self._estimator(_given(options) | {name: own}).estimate(task) for own in bar.over(weights)]
         rows = [estimate.in_units(task.design)[0] for estimate in estimates]
         return pd.DataFrame(rows, pd.Index(weights, name=name), task.design.layout.coefficient_names)
 

@@ -16,6 +16,7 @@ from causalstats.fusion.options import Options
 from causalstats.fusion.planning import Plan
 from causalstats.fusion.results import FusionResults
 from causalstats.fusion.weights import METHODS
+from causalstats.progress import long_call
 
 _MOST_SOURCES, _MOST_DIFFERENCES = 100, 3000
 
@@ -157,6 +158,7 @@ class MatrixWeighted:
         method: str = "adaptive",
         cov_type: str | None = None,
         cov_kwds: Mapping[str, Any] | None = None,
+        progress: bool = True,
         **options: Any,
     ) -> FusionResults:
         """Estimate the bias, and combine the sources.
@@ -176,6 +178,8 @@ class MatrixWeighted:
             "HC2" with weights. Otherwise the weight and ``bse`` are nonrobust, and the default interval, the conflict
             test and the summary use "HC2".
         cov_kwds : ``{"groups": ...}``, statsmodels' way to give clusters
+        progress : bool
+            Show a counter once the fit has lasted two seconds.
         interval : str
             - "valid", the default: the experiment's own. Each tail holds its level, whatever the bias.
             - "borrowed": around the combined estimate, as in the summary. It holds if the method's assumptions do.
@@ -215,6 +219,12 @@ class MatrixWeighted:
         >>> float(results.delta["x1"]), bool(results.delta["x2"] >= 0)
         (0.0, True)
         """
+        with long_call("MatrixWeighted", show=progress):
+            return self._fit(method, cov_type, cov_kwds, options)
+
+    def _fit(
+        self, method: str, cov_type: str | None, cov_kwds: Mapping[str, Any] | None, options: dict[str, Any]
+    ) -> FusionResults:
         data = self._data
         if isinstance(data, Estimates):
             if cov_type is not None or cov_kwds is not None:
@@ -252,6 +262,7 @@ class MatrixWeighted:
         alpha: float = 0.05,
         reps: int = 2000,
         seed: int = 0,
+        progress: bool = True,
     ) -> pd.DataFrame:
         """Simulate a planned trial: its error, coverage, one-sided error and power, against the external data's bias.
 
@@ -267,6 +278,7 @@ class MatrixWeighted:
         controls_only : whether nobody in the observational sample is treated; the bias is then in its mean outcome
         method, max_bias, alpha : as for ``fit`` and ``conf_int``
         reps, seed : the number of trials for each bias, and their seed
+        progress : show a counter once the run has lasted two seconds
 
         Returns
         -------
@@ -289,13 +301,15 @@ class MatrixWeighted:
         plan = Plan(
             observational, effect, sd, risk, treatments, treated, controls_only, method, max_bias, alpha, reps, seed
         )
-        rows = plan.rows_for(power, bias) if power is not None else interventional
-        return plan.table(rows, bias).assign(rows=rows)
+        with long_call("plan", show=progress):
+            rows = plan.rows_for(power, bias) if power is not None else interventional
+            return plan.table(rows, bias).assign(rows=rows)
 
     def _with_treatment(self, options: Options, columns: tuple[int, ...]) -> Options:
         """A treatment that was only guessed changes no weight, so that the order of the terms changes nothing."""
         return options if self._treatment is None else replace(options, treatment=columns)
 
+    @long_call("reading")
     def _read(self, inputs: Inputs, treatment: Any, learner: Any) -> None:
         if inputs.likelihood.by_class or inputs.design.layout.outputs > 1:  # Bad data are refused here too.
             raise OptionError(f"family={inputs.likelihood.name!r} has several linear predictors, and fusion takes one.")
