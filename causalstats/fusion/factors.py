@@ -56,7 +56,7 @@ def factor_shapes(precision: Array, rows: float) -> list[Array]:
     df = rows - size
 
     split = _independent_noise(partial, root, inverse_root, df)
-    shapes = [_second_moment(split, root, df)]
+    shapes = [_second_moment(split, root, df)] if split.directions.any() else []
     # Few factors that leave no edge explain everything; otherwise try a graph.
     leftover = _edges(partial + split.directions @ split.directions.mT, df, 1.5)
     many = np.isfinite(split.strengths).sum(-1) > 3
@@ -76,6 +76,8 @@ def _independent_noise(partial: Array, root: Array, inverse_root: Array, df: flo
     diagonal = np.ones(partial.shape[:2])
     for _ in range(ITERATIONS):
         split = _leading(diagonal[:, :, None] * identity, root, inverse_root, floor)
+        if (diagonal == 1).all() and not split.directions.any():
+            return split
         unit = split.directions / np.sqrt(diagonal[:, :, None] * (1 - 1 / split.strengths)[:, None])
         curvature = (identity - unit @ unit.mT) ** 2 + (0.01 + 4 / df) * identity
         gap = (1 + (split.directions**2).sum(-1)) / diagonal - 1

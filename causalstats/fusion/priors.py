@@ -49,75 +49,60 @@ def average_priors(difference: Array, covariance: Array, factor_shapes: list[Arr
     whiten = vectors / np.sqrt(values)[:, None]
     scores = (difference[:, None] @ whiten)[:, 0]
     distance = (scores**2).sum(-1)
-    sizes = np.tile(SIZES, (replicates, 1))
+    sizes = SIZES * np.ones((replicates, 1))
     sizes[:, -1] = np.maximum(sizes[:, -1], 100 * distance)  # no bias is off the grid
 
     precision = whiten @ whiten.mT
     score = precision @ difference[..., None]
     null = Posterior(-distance / 2, precision, score @ score.mT)
-    dense = [_over_sizes(scores, whiten, 1 / values, sizes)]
+    spectra = np.array([1 / values, np.ones_like(values)][:size])
+    families = {"none": _alone(null), "dense": _over_sizes(scores, whiten, spectra, sizes)}
+    if factor_shapes:
+        families["factor"] = _along_factors(scores, whiten, np.array(factor_shapes), sizes)
     if size > 1:
-        dense.append(_over_sizes(scores, whiten, np.ones_like(values), sizes))
-    families = {"none": [null], "dense": dense, "factor": [], "sparse": []}
-    for shape in factor_shapes:
-        families["factor"] += _along_factors(scores, whiten, shape, sizes)
-    if size > 1:
-        families["sparse"] = [_few_coefficients(difference, null, sizes)]
+        families["sparse"] = _alone(_few_coefficients(difference, null, sizes))
 
-    log_weights, kinds, members = [], [], []
-    for kind, family in families.items():
-        evidence = np.array([member.log_evidence for member in family]).reshape(-1, replicates)
-        available = np.maximum(np.isfinite(evidence).sum(0), 1)
-        # A kind that does not apply leaves its share to the dense one, not to "none".
-        share = PRIOR[kind] + (kind == "dense") * _unclaimed(families)
-        if kind == "factor":
-            # Among many coefficients another bias can hardly pass for one along the factors, so trust costs little.
-            share = share * np.clip((size / 10) ** 2, 1, 10)
-        log_weights += list(evidence + np.log(share / available))
-        kinds += [kind] * len(family)
-        members += family
-    weights, log_evidence = _normalise(np.stack(log_weights, axis=1))
-    probabilities = weights @ (np.array(kinds)[:, None] == np.array(KINDS))
-    averages = (np.einsum("rm,mrij->rij", weights, np.array([member[field] for member in members])) for field in (1, 2))
-    return Posterior(log_evidence, *averages), probabilities
+    counts = {kind: np.isfinite(family.log_evidence).sum(0) for kind, family in families.items()}
+    # A kind that does not apply leaves its share to the dense one, not to "none".
+    unclaimed = sum(PRIOR[kind] * (counts.get(kind, 0) == 0) for kind in ("factor", "sparse"))
+    # Among many coefficients another bias can hardly pass for one along the factors, so trust costs little.
+    trust = min(max((size / 10) ** 2, 1), 10)
+    shares = PRIOR | {"dense": PRIOR["dense"] + unclaimed, "factor": PRIOR["factor"] * trust}
+    log_weights = [
+        own.log_evidence + np.log(shares[kind] / np.maximum(counts[kind], 1)) for kind, own in families.items()
+    ]
+    weights, log_evidence = _normalise(np.concatenate(log_weights).T)
+    kinds = [[kind == own for own in KINDS] for kind, family in families.items() for _ in family.log_evidence]
+    members = (np.concatenate([family[field] for family in families.values()]) for field in (1, 2))
+    return Posterior(log_evidence, *(np.einsum("rm,mrij->rij", weights, own) for own in members)), weights @ kinds
 
 
-def _unclaimed(families: dict[str, list[Posterior]]) -> Array:
-    total = np.zeros_like(families["none"][0].log_evidence)
-    for kind in ("factor", "sparse"):
-        claimed = np.any([np.isfinite(member.log_evidence) for member in families[kind]], axis=0)
-        total += PRIOR[kind] * ~claimed
-    return total
+def _alone(member: Posterior) -> Posterior:
+    """As a family, whose members have an axis before the replicates'."""
+    return Posterior(*(own[None] for own in member))
 
 
-def _over_sizes(scores: Array, basis: Array, spectrum: Array, sizes: Array) -> Posterior:
-    """Average over the sizes of one shape, in a basis where it and S are diagonal."""
-    spectrum = spectrum / spectrum.max(-1, keepdims=True)
-    typical = (spectrum**2).sum(-1, keepdims=True) / spectrum.sum(-1, keepdims=True)
-    shrink = 1 / (1 + sizes[:, :, None] * (spectrum / typical)[:, None])
-    shrunk = shrink * scores[:, None]
-    likelihood = 0.5 * (np.log(shrink) - shrunk * scores[:, None]).sum(-1)
-    weights, log_evidence = _normalise(likelihood + np.log(SIZE_PRIOR if scores.shape[1] > 2 else WARY_PRIOR))
-    score = shrunk @ basis.mT
-    precision = basis * (weights[:, None] @ shrink) @ basis.mT
-    return Posterior(log_evidence, precision, (score.mT * weights[:, None]) @ score)
+def _over_sizes(scores: Array, basis: Array, spectra: Array, sizes: Array) -> Posterior:
+    """Average over the sizes of each of a family's shapes, in a basis where it and S are diagonal."""
+    spectra = spectra / spectra.max(-1, keepdims=True)
+    typical = (spectra**2).sum(-1, keepdims=True) / spectra.sum(-1, keepdims=True)
+    shrink = 1 / (1 + sizes[..., None] * (spectra / typical)[..., None, :])
+    shrunk = shrink * scores[..., None, :]
+    likelihood = 0.5 * (np.log(shrink) - shrunk * scores[..., None, :]).sum(-1)
+    weights, log_evidence = _normalise(likelihood + np.log(SIZE_PRIOR if scores.shape[-1] > 2 else WARY_PRIOR))
+    score, weights = shrunk @ basis.mT, weights[..., None, :]
+    return Posterior(log_evidence, basis * (weights @ shrink) @ basis.mT, (score.mT * weights) @ score)
 
 
-def _along_factors(scores: Array, whiten: Array, shape: Array, sizes: Array) -> list[Posterior]:
-    """A bias along the factors: exactly, and with a dense part on top."""
-    size = shape.shape[-1]
-    total = np.trace(shape, axis1=1, axis2=2)[:, None, None]
-    found = total > 0
-    shape = np.where(found, shape / np.where(found, total, 1), np.eye(size))
-    members = []
-    for dense_share, prior in ((0.0, 0.9), (0.15, 0.1)):
-        mixed = shape + dense_share / size * np.eye(size)
-        spectrum, rotation = np.linalg.eigh(whiten.mT @ mixed @ whiten)
-        rotated = (scores[:, None] @ rotation)[:, 0]
-        member = _over_sizes(rotated, whiten @ rotation, np.maximum(spectrum, 0), sizes)
-        evidence = np.where(found[:, 0, 0], member.log_evidence + np.log(2 * prior), -np.inf)
-        members.append(member._replace(log_evidence=evidence))
-    return members
+def _along_factors(scores: Array, whiten: Array, shapes: Array, sizes: Array) -> Posterior:
+    """A bias along the factors of each shape: exactly, and with a dense part on top."""
+    size, total = shapes.shape[-1], diagonal(shapes).sum(-1)[..., None, None]
+    found, identity = total > 0, np.eye(size)
+    shapes = np.where(found, shapes / np.where(found, total, 1), identity)
+    spectra, rotations = np.linalg.eigh(whiten.mT @ np.concatenate([shapes, shapes + 0.15 / size * identity]) @ whiten)
+    family = _over_sizes((scores[:, None] @ rotations)[..., 0, :], whiten @ rotations, np.maximum(spectra, 0), sizes)
+    priors = [np.where(found[..., 0, 0], np.log(2 * prior), -np.inf) for prior in (0.9, 0.1)]
+    return family._replace(log_evidence=family.log_evidence + np.concatenate(priors))
 
 
 def _few_coefficients(difference: Array, null: Posterior, sizes: Array) -> Posterior:

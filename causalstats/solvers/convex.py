@@ -34,18 +34,14 @@ def solve_penalised(
     )
     # From this penalty on, the solution is the feasible point nearest to 0.
     weight = min(penalty, 2 * unit * np.abs(linear - gram @ nearest / unit).max()) / unit
-    values, vectors = np.linalg.eigh(gram)
     floored, capped = np.flatnonzero(lower > -_FAR), np.flatnonzero(upper < _FAR)
-    data = {
-        "root": np.sqrt(np.maximum(values, 0.0))[:, None] * vectors.T,
-        "linear": linear,
-        "weight": weight,
-        "lower": lower[floored],
-        "upper": upper[capped],
-    }
+    data = {"linear": linear, "weight": weight, "lower": lower[floored], "upper": upper[capped]}
+    if size <= _REUSED_SIZE:
+        values, vectors = np.linalg.eigh(gram)
+        data["root"] = np.sqrt(np.maximum(values, 0.0))[:, None] * vectors.T
     shape = (size, tuple(floored.tolist()), tuple(capped.tolist()), lasso)
     with LOCK:
-        problem = _reusable(*shape) if size <= _REUSED_SIZE else _program(*shape)
+        problem = _reusable(*shape) if size <= _REUSED_SIZE else _program(*shape, gram)
         for name, parameter in problem.param_dict.items():
             parameter.value = data[name]
         try:
@@ -58,11 +54,16 @@ def solve_penalised(
     return unit * _polish(gram, linear, weight, lower, upper, np.clip(solution, lower, upper))
 
 
-def _program(size: int, floored: tuple[int, ...], capped: tuple[int, ...], lasso: bool) -> Any:
+def _program(size: int, floored: tuple[int, ...], capped: tuple[int, ...], lasso: bool, gram: Any = None) -> Any:
+    """A Gram matrix that is given goes to the solver as it is. As a parameter it must be a root, twice the size."""
     import cvxpy as cp
 
     x = cp.Variable(size, name="x")
-    loss = cp.sum_squares(cp.Parameter((size, size), name="root") @ x) / 2 - cp.Parameter(size, name="linear") @ x
+    if gram is None:
+        squares = cp.sum_squares(cp.Parameter((size, size), name="root") @ x)
+    else:
+        squares = cp.quad_form(x, (gram + gram.T) / 2, assume_PSD=True)
+    loss = squares / 2 - cp.Parameter(size, name="linear") @ x
     if lasso:
         loss += cp.Parameter(nonneg=True, name="weight") * cp.norm1(x)
     bounds = [x[list(floored)] >= cp.Parameter(len(floored), name="lower")] if floored else []

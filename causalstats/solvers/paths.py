@@ -7,9 +7,12 @@ in decreasing order. The solutions are (problems, points, q).
 
 import numpy as np
 
+from causalstats.progress import tick
+
 _JITTER = 1e-10  # Makes the solution unique when a training fold has fewer rows than columns.
 _TINY = 1e-12
 _MOST_ITERATIONS = 500
+_HELD_EVERY = 16  # For so many coordinates, one more update of the lasso's tableau is held back.
 
 
 def ridge_path(
@@ -44,13 +47,14 @@ def lasso_path(
     """
     problems, size = linear.shape
     each = np.arange(problems)
-    tableau = gram + _JITTER * np.eye(size)
-    point, signs = np.clip(np.zeros_like(linear), lower, upper), np.zeros_like(linear)
+    tableau = _Tableau(gram + _JITTER * np.eye(size))
+    point = np.clip(np.zeros_like(linear), lower, upper)
     pull = linear - np.einsum("pij,pj->pi", gram, point)
     level = np.maximum(np.abs(pull).max(axis=1), penalties[:, 0])
     levels, points = [level], [point]
     for _ in range(10 * size + 10):
-        rates = (tableau @ signs[..., None])[..., 0]
+        tick()
+        rates, signs = tableau.rates, tableau.signs
         moving = signs != 0
         velocity = np.where(moving, -rates, 0.0)
         up, down = np.where(point >= 0, 1.0, -1.0), np.where(point > 0, 1.0, -1.0)
@@ -78,8 +82,7 @@ def lasso_path(
         points.append(point)
         if not live.any():
             break
-        signs[where] = np.choose(kind, [up[where], down[where], 0.0])
-        _sweep(tableau, where, np.where(kind == 2, -1.0, 1.0))
+        tableau.sweep(where, np.choose(kind, [up[where], down[where], 0.0]))
     return _interpolate(np.stack(levels, axis=1), np.stack(points, axis=1), penalties)
 
 
@@ -88,16 +91,43 @@ def _wait(gap: np.ndarray, rate: np.ndarray, possible: np.ndarray) -> np.ndarray
     return np.where(possible & (rate > _TINY), np.maximum(gap, 0.0) / np.maximum(rate, _TINY), np.inf)
 
 
-def _sweep(tableau: np.ndarray, where: tuple[np.ndarray, np.ndarray], direction: np.ndarray) -> None:
-    """Sweep one coordinate of some problems in (direction 1) or out (-1), in place."""
-    problem, at = where
-    column, scaled = np.zeros(tableau.shape[:2]), np.zeros(tableau.shape[:2])
-    pivot = tableau[problem, at, at]
-    column[problem] = tableau[where]
-    scaled[problem] = column[problem] / pivot[:, None]
-    tableau -= np.einsum("pi,pj->pij", column, scaled)
-    tableau[where] = tableau[problem, :, at] = direction[:, None] * scaled[problem]
-    tableau[problem, at, at] = -1 / pivot
+class _Tableau:
+    """The swept Gram matrices, the moving coordinates' ``signs``, and their product, the ``rates``.
+
+    A rank-one update of a large matrix is limited by memory, so several are held back and made as one product.
+    """
+
+    def __init__(self, gram: np.ndarray) -> None:
+        problems, size = gram.shape[:2]
+        self.matrix, self.held = gram, 0
+        self.signs, self.rates = np.zeros((2, problems, size))
+        self.columns, self.scaled = np.zeros((2, problems, size // _HELD_EVERY + 1, size))
+
+    def sweep(self, where: tuple[np.ndarray, np.ndarray], signs: np.ndarray) -> None:
+        """Sweep one coordinate of some problems in, to move with a sign, or out if that is 0."""
+        (problem, at), held, matrix = where, self.held, self.matrix
+        own, direction = (np.arange(len(at)), at), np.where(signs == 0, -1.0, 1.0)
+        column = matrix[where]
+        if held:
+            shares = np.zeros((len(matrix), 1, held))
+            shares[problem, 0] = self.columns[problem, :held, at]
+            column -= (shares @ self.scaled[:, :held])[problem, 0]
+            self.columns[problem, :held, at] = self.scaled[problem, :held, at] = 0.0
+        pivot, before = column[own], self.signs[where]
+        column[own], self.signs[where] = 0.0, signs
+        scaled = column / pivot[:, None]
+        self.columns[:, held] = self.scaled[:, held] = 0.0
+        self.columns[problem, held], self.scaled[problem, held] = column, scaled
+        matrix[where] = matrix[problem, :, at] = direction[:, None] * scaled
+        matrix[problem, at, at] = -1 / pivot
+        self.held = (held + 1) % self.columns.shape[1]
+        if self.held:
+            step = self.rates[where] - direction * signs
+            self.rates[problem] -= step[:, None] * scaled
+            self.rates[where] = direction * step / pivot - direction * before
+        else:
+            matrix -= self.columns.mT @ self.scaled if held else np.einsum("pai,paj->pij", self.columns, self.scaled)
+            self.rates = (matrix @ self.signs[..., None])[..., 0]
 
 
 def _interpolate(levels: np.ndarray, points: np.ndarray, penalties: np.ndarray) -> np.ndarray:

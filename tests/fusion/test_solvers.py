@@ -1,5 +1,7 @@
 """The path solvers against the cvxpy programs."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -9,10 +11,12 @@ from causalstats.solvers.paths import lasso_path, ridge_path
 
 
 @pytest.mark.parametrize("bounded", [False, True])
-@pytest.mark.parametrize("lasso", [False, True])
-@pytest.mark.parametrize("rows", [8, 40])
-def test_paths_equal_the_programs(rows, lasso, bounded):
-    rng, size = np.random.default_rng(rows), 10
+@pytest.mark.parametrize(
+    ("rows", "size", "lasso"),
+    [*product([8, 40], [10], [False, True]), (60, 70, True), (200, 70, True), (200, 70, False)],
+)
+def test_paths_equal_the_programs(rows, size, lasso, bounded):
+    rng = np.random.default_rng(rows)
     exog = (rng.normal(size=(6, rows, size)) + 1.5 * rng.normal(size=(6, rows, 1))) / np.sqrt(3 * rows)
     gram, linear = exog.mT @ exog, (exog.mT @ rng.normal(size=(6, rows, 1)))[..., 0]
     lower, upper = np.full((6, size), -np.inf), np.full((6, size), np.inf)
@@ -20,7 +24,7 @@ def test_paths_equal_the_programs(rows, lasso, bounded):
         lower[:, :5], upper[:, 1:6] = [0, 0, -0.2, 0.3, -2], [0, 0.2, 1, -0.4, 0]
     penalties = np.tile([3, 0.3, 0.05, 0.005], (6, 1))
     paths = (lasso_path if lasso else ridge_path)(gram, linear, penalties, lower, upper)
-    for problem, point in np.ndindex(penalties.shape):
+    for problem, point in np.ndindex(6 if size == 10 else 1, 4):
         given = gram[problem], linear[problem], penalties[problem, point], lower[problem], upper[problem]
         expected = solve_penalised(*given, lasso)
         assert_allclose(paths[problem, point], expected, atol=1e-5)
