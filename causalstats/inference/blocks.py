@@ -1,6 +1,6 @@
 """The rows that a bootstrap draws from, and a block of replicates of them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -62,6 +62,18 @@ class Population:
         ends = [*starts[1:], len(self.rows)]
         return {int(self.rows.sample[start]): slice(start, end) for start, end in zip(starts, ends, strict=True)}
 
+    def sums(self, factors: np.ndarray, values: np.ndarray | None = None) -> np.ndarray:
+        """Each sample's sums of ``factors`` (replicates, rows), or of their products with ``values`` (rows, q)."""
+        shape = (len(factors), len(self.design.samples))
+        if values is None:
+            sums = np.zeros(shape)
+            sums[:, list(self.spans)] = np.add.reduceat(factors, [own.start for own in self.spans.values()], axis=1)
+            return sums
+        sums = np.zeros((*shape, values.shape[1]))
+        for sample, span in self.spans.items():
+            sums[:, sample] = factors[:, span] @ values[span]
+        return sums
+
     @cached_property
     def strata(self) -> list[np.ndarray]:
         """The clusters that are drawn together: each sample's own, and one pool for the rest.
@@ -92,29 +104,52 @@ class Block:
     outcomes: np.ndarray | None = None
     copies: np.ndarray | None = None
     wild: bool = False
+    _summaries: dict[str, np.ndarray] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.counts if self.counts is not None else self.outcomes)  # type: ignore[arg-type]
 
     def take(self, replicates: np.ndarray) -> "Block":
+        """Some replicates, in ascending order, with the summaries that are known of them."""
+        if len(replicates) == len(self):
+            return self
         arrays = (self.counts, self.outcomes, self.copies)
         counts, outcomes, copies = (None if own is None else own[replicates] for own in arrays)
-        return replace(self, counts=counts, outcomes=outcomes, copies=copies)
+        taken = replace(self, counts=counts, outcomes=outcomes, copies=copies)
+        taken._summaries.update({name: own[replicates] for name, own in self._summaries.items()})
+        return taken
 
     def sizes(self) -> np.ndarray:
         """(replicates, samples): the number of observations."""
-        sizes = np.tile(self.population.design.samples.counts.astype(float), (len(self), 1))
-        for sample, span in self.population.spans.items() if self.counts is not None else ():
-            sizes[:, sample] = self.counts[:, span].sum(axis=1)  # type: ignore[index]
-        return sizes
+        if self.counts is None:
+            return np.tile(self.population.design.samples.counts.astype(float), (len(self), 1))
+        if "sizes" not in self._summaries:
+            self._summaries["sizes"] = self.population.sums(self.counts)
+        return self._summaries["sizes"]
+
+    def means(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each sample's total weight (replicates, samples), and its weighted means (replicates, samples, k + 1)."""
+        if "means" not in self._summaries:
+            population, rows = self.population, self.population.rows
+            weights = rows.weights_at()[None] if self.counts is None else self.counts
+            if self.counts is not None and rows.weighted:
+                weights = weights * rows.weights_at()
+            masses, sums = population.sums(weights), population.sums(weights, population.standardised)
+            if self.outcomes is not None:
+                masses, sums = (own.repeat(len(self), axis=0) for own in (masses, sums))
+                sums[..., -1] = population.sums(self.outcomes * weights)
+            self._summaries.update(masses=masses, means=sums / np.where(masses > 0, masses, 1.0)[..., None])
+        return self._summaries["masses"], self._summaries["means"]
 
     def grams(self) -> np.ndarray:
         """(replicates, samples, k + 1, k + 1): what ``Design.grams`` would be, in the original basis."""
-        width = self.population.standardised.shape[1]
-        grams = np.zeros((len(self), len(self.population.design.samples), width, width))
-        for sample, span in self.population.spans.items():
-            grams[:, sample] = self.gram(span)
-        return grams
+        if "grams" not in self._summaries:
+            width = self.population.standardised.shape[1]
+            grams = np.zeros((len(self), len(self.population.design.samples), width, width))
+            for sample, span in self.population.spans.items():
+                grams[:, sample] = self.gram(span)
+            self._summaries["grams"] = grams
+        return self._summaries["grams"]
 
     def gram(self, index: slice | np.ndarray) -> np.ndarray:
         """(replicates, k + 1, k + 1): the weighted cross-products of some of the population's rows."""
@@ -141,14 +176,16 @@ class Block:
         residuals: np.ndarray,
         index: slice = slice(None),
         factors: np.ndarray | float = 1.0,
+        curvatures: np.ndarray | None = None,
     ) -> np.ndarray:
-        """(replicates, k, k): ``regress``'s robust covariance of least squares on some rows, but "cluster" for CR2.
+        """(replicates, k, k): ``regress``'s robust covariance on some rows, but "cluster" for CR2.
 
         Parameters
         ----------
-        bread : (replicates, k, k) the inverse of the weighted cross-products
+        bread : (replicates, k, k) the inverse Hessian
         exog, residuals : (rows, k) and (replicates, rows), not weighted
         factors : (replicates, rows) or (rows,), weights beside the rows' own, such as one for each sample
+        curvatures : (replicates, rows) those of a likelihood, not weighted; None for least squares
         """
         rows, clustered = self.population.rows, cov_type in CLUSTERED
         counts = np.ones_like(residuals) if self.counts is None else self.counts[:, index]
@@ -156,11 +193,12 @@ class Block:
         residuals = residuals * weights
         if power := POWERS.get(cov_type):
             leverages = weights * np.stack([np.einsum("nk,nk->n", exog @ own, exog) for own in bread])
-            residuals *= inflation(leverages, power)
+            residuals *= inflation(leverages if curvatures is None else leverages * np.maximum(curvatures, 0), power)
         clusters = rows.clusters[index] if clustered and rows.clusters is not None else None
         copies = None if self.copies is None else self.copies[:, index]
         squares, units = summed_squares(exog, residuals, counts, clusters, copies)
-        factor = small_sample("cluster" if clustered else cov_type, counts.sum(axis=1), exog.shape[1], units)
+        kind = "cluster" if clustered else cov_type
+        factor = small_sample(kind, counts.sum(axis=1), exog.shape[1], units, least_squares=curvatures is None)
         return sandwich(bread, squares * np.reshape(factor, (-1, 1, 1)))
 
     def design(self, replicate: int) -> Design:

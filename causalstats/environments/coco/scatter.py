@@ -7,7 +7,6 @@ import numpy as np
 
 from causalstats.data import Basis, Design, Rows
 from causalstats.data.moments import Moments
-from causalstats.environments.coco.changes import ratio
 from causalstats.inference.blocks import Block
 
 
@@ -34,7 +33,7 @@ class Scatter:
     @classmethod
     def of(cls, design: Design) -> "Scatter":
         outputs, masses = design.layout.outputs, design.moments.weight
-        if design.likelihood.least_squares or (outputs == 1 and not design.layout.offsets):
+        if _in_basis(design):
             roots, means = design.roots[:, 1:], design.roots[:, 0] / np.sqrt(np.maximum(masses, 1e-300))[:, None]
         else:
             values = variables(design.basis, design.rows)
@@ -44,16 +43,13 @@ class Scatter:
 
     @classmethod
     def of_block(cls, block: Block) -> "Scatter":
-        """The replicates of a least-squares problem."""
-        population, grams = block.population, block.grams()
-        masses, sums = np.zeros(grams.shape[:2]), np.zeros(grams.shape[:3])
-        for sample, span in population.spans.items():
-            weights = population.rows.weights_at(span) * (1.0 if block.counts is None else block.counts[:, span])
-            masses[:, sample], sums[:, sample] = weights.sum(axis=-1), weights @ population.standardised[span]
-            if block.outcomes is not None:
-                sums[:, sample, -1] = block.outcomes[:, span] @ weights
-        means = ratio(sums, masses[..., None])
-        return cls(grams - sums[..., :, None] * means[..., None, :], means, block.sizes(), masses)
+        population, design = block.population, block.population.design
+        if not _in_basis(design):
+            values = variables(design.basis, population.rows)
+            block = replace(block, population=replace(population, standardised=values))
+        masses, means = block.means()
+        within = block.grams() - (masses[..., None] * means)[..., :, None] * means[..., None, :]
+        return cls(within, means, block.sizes(), masses, design.layout.outputs)
 
     def __len__(self) -> int:
         return len(self.within)
@@ -96,6 +92,11 @@ def combined(basis: Basis, rows: Rows, vectors: np.ndarray) -> np.ndarray:
     """``variables(basis, rows) @ vectors``, without building them."""
     width = len(basis.kept)
     return basis.standardise(rows) @ vectors[:width] + _last_variables(basis, rows) @ vectors[width:]
+
+
+def _in_basis(design: Design) -> bool:
+    """Whether the variables are just the basis' columns and outcome."""
+    return design.likelihood.least_squares or (design.layout.outputs == 1 and not design.layout.offsets)
 
 
 def _last_variables(basis: Basis, rows: Rows) -> np.ndarray:

@@ -6,8 +6,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from causalstats.data import Design
-from causalstats.environments.estimator import Estimate, Estimator, Replicates, well_conditioned
+from causalstats.environments.estimator import Estimate, Estimator, Replicates
 from causalstats.environments.task import Task
+from causalstats.inference.block_regression import regress_block, suits
 from causalstats.inference.blocks import Block
 from causalstats.inference.regression import Regression, in_units, regress
 from causalstats.inference.resampling import Statistics
@@ -52,29 +53,13 @@ class _PooledEstimate(Estimate):
 class _PooledReplicates(Replicates):
     @property
     def shortcuts(self) -> tuple[str, ...]:
-        plain = self.design.likelihood.least_squares and self.task.cov_type == "CR2"
+        plain = suits(self.design.likelihood) and self.task.cov_type == "CR2"
         return ("A replicate's own standard errors are not corrected for leverage.",) if plain else ()
 
     def batch(self, block: Block) -> Statistics | None:
-        design, cov_type = self.design, self.task.cov_type
-        if not design.likelihood.least_squares:
+        if not suits(self.design.likelihood):
             return None
-        products, (params, errors) = (
-            block.grams().sum(axis=1),
-            np.full((2, len(block), len(design.layout.names)), np.nan),
-        )
-        at = well_conditioned(products, design)
-        if not at.size:
-            return None
-        block, products, bread = block.take(at), products[at], np.linalg.inv(products[at, :-1, :-1])
-        coefficients = (bread @ products[:, :-1, -1:])[..., 0]
-        if cov_type == "nonrobust":
-            squares = products[:, -1, -1] - np.sum(coefficients * products[:, :-1, -1], axis=1)
-            covariances = bread * (squares / (block.sizes().sum(axis=1) - self.task.width))[:, None, None]
-        else:
-            exog = block.population.standardised[:, :-1]
-            covariances = block.sandwich(cov_type, bread, exog, block.residuals(exog, coefficients))
-        variances = np.sum(design.basis.matrix @ covariances * design.basis.matrix, axis=2)
-        params[at] = design.basis.to_params(coefficients[:, None])
-        errors[at] = np.sqrt(np.where(variances > 0, variances, np.nan))
+        columns = self.estimate.columns
+        found = regress_block(block, self.task.cov_type, columns, self.estimate.coefficients[0])
+        params, errors = found.in_units(self.design.basis, columns)
         return {"params": params, "bse": errors}
