@@ -8,6 +8,7 @@ import pandas as pd
 
 from causalstats.data import Samples
 from causalstats.results import Results, Summary
+from causalstats.results.deferred import deferred
 
 T = TypeVar("T")
 GIVEN = "given"
@@ -83,7 +84,7 @@ class SourceResults(Anchored):
     while the intervals, the tests and the summary are those of ``robust``, which allow for unequal variances.
     """
 
-    robust: Results | None = None
+    robust: Results | None = deferred(None)
 
     @property
     def _anchor(self) -> Results | None:

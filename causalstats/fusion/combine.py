@@ -1,7 +1,11 @@
-"""From a design, or from estimates, to a result in the caller's units."""
+"""From a design, or from estimates, to a result in the caller's units.
 
-from collections.abc import Sequence
-from dataclasses import replace
+A fit finds the weight and the estimate. Sandwiches, tests and notes wait until they are read.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,27 +13,27 @@ import pandas as pd
 
 from causalstats.data import Design, Layout, Samples
 from causalstats.exceptions import OptionError, listed
-from causalstats.fusion import notes
+from causalstats.fusion import alone, notes
 from causalstats.fusion.algebra import diagonal, ratio
-from causalstats.fusion.anchored import GIVEN, SourceResults, only
+from causalstats.fusion.anchored import SourceResults
 from causalstats.fusion.comparability import comparable_range
 from causalstats.fusion.conflict import conflict_tests
 from causalstats.fusion.estimates import Estimates
 from causalstats.fusion.evidence import Estimate, Evidence
-from causalstats.fusion.folds import EXPERIMENT, experiment_rows
+from causalstats.fusion.folds import EXPERIMENT
 from causalstats.fusion.intervals import average_covariance
 from causalstats.fusion.options import Options
 from causalstats.fusion.priors import KINDS
-from causalstats.fusion.prognostic import ScoredLayout
+from causalstats.fusion.prognostic import score_gain
 from causalstats.fusion.regressions import Regressions
 from causalstats.fusion.replicates import FusionRefit
 from causalstats.fusion.results import FusionResults
-from causalstats.fusion.sources import Coverage, coverages, gather
+from causalstats.fusion.sources import coverages, gather
 from causalstats.fusion.treatment import ExperimentTable
 from causalstats.fusion.weights import METHODS, Weight, covariance_under
-from causalstats.inference import diagnostics
-from causalstats.inference.regression import in_units
+from causalstats.inference.hypothesis import TestResult
 from causalstats.results import Results
+from causalstats.results.deferred import Later
 
 ROBUST = "HC2"
 _FEWEST_AVERAGED = 5
@@ -52,11 +56,8 @@ def from_design(
     plain = [fits.regression(EXPERIMENT, every), *(fits.regression(own.sample, own.estimated) for own in covered)]
     if cov_type == "nonrobust" and any(fit.overdispersed for fit in plain):
         fits = fits.with_covariance(ROBUST)
-        remarks.append(
-            f"The outcome varies {max(fit.dispersion for fit in plain):.1f} times as much as its family allows, so "
-            f"the fit uses {ROBUST}."
-        )
-    others = [_observational(fits, own) for own in covered]
+        remarks.append(notes.overdispersion(max(fit.dispersion for fit in plain), ROBUST))
+    whole, whole_covered = fits, covered
     if (limits := comparable_range(fits, covered) if options.trim else None) is not None:
         fits = Regressions(design.where(limits).on_basis_of(design), fits.cov_type)
         covered = coverages(fits.design)
@@ -66,36 +67,34 @@ def from_design(
     refit = FusionRefit(design, options, fits, covered, limits, table)
     robust_fits = fits if chosen or fits.cov_type != "nonrobust" else fits.with_covariance(ROBUST)
     evidence = refit.evidence()
-    experiment = _experiment(fits, robust_fits)
-    robust = evidence if robust_fits is fits else _robust_evidence(evidence, refit, robust_fits)
-    weight = METHODS[options.method](evidence, options)
-    remarks += notes.on_sources(design, covered, fits.padded_samples)
-    remarks += [] if limits is None else [notes.on_range(design, limits, set_aside)]
-    results = _results(
-        evidence, robust, weight, options, design.samples, experiment, others, remarks, treatment, set_aside
+
+    def on_rows() -> list[str]:
+        far = [] if limits is None else [notes.on_range(design, limits, set_aside)]
+        return [*remarks, *notes.on_sources(design, covered, fits.padded_samples), *far]
+
+    fit = _Combination(
+        evidence,
+        None if robust_fits is fits else Later(lambda: _robust_evidence(evidence, refit, robust_fits)),
+        options,
+        alone.experiment(fits, robust_fits),
+        Later(lambda: tuple(alone.observational(whole, own) for own in whole_covered)),
+        on_rows,
     )
-    if weight.df is not None:
-        results = replace(results, freedom=fits.regression(None, every).freedom_in_units(design.basis))
-    return replace(
-        results, refit=refit, score_gain=_score_gain(fits), aliases=experiment.aliases, nuisance=experiment.nuisance
-    )
+    more = {} if fit.weight.df is None else {"freedom": fits.regression(None, every).freedom_in_units(design.basis)}
+    gain = score_gain(design, fits.regression)
+    return fit.results(design.samples, treatment, set_aside, refit=refit, score_gain=gain, **more)
 
 
 def from_estimates(estimates: Estimates, options: Options, treatment: tuple[int, ...]) -> FusionResults:
-    layout, samples, alone = estimates.layout, estimates.samples, []
-    for number, fit in enumerate(estimates.fits):
-        shared: dict[str, Any] = _source_fields(layout, samples, number, GIVEN) | {"df": fit.df, "df_resid": fit.df}
-        alone.append(SourceResults(**shared, coefficients=fit.params, covariance=fit.covariance))
-    _refuse_idle_options(options, layout, [np.flatnonzero(np.isfinite(fit.params)) for fit in estimates.fits[1:]])
-    evidence, set_aside = estimates.evidence(options.ignore), np.zeros(len(alone) - 1, dtype=int)
-    weight = METHODS[options.method](evidence, options)
-    return _results(
-        evidence, evidence, weight, options, samples, alone[0], alone[1:], estimates.notes, treatment, set_aside
-    )
+    estimated = [np.flatnonzero(np.isfinite(fit.params)) for fit in estimates.fits[1:]]
+    _refuse_idle_options(options, estimates.layout, estimated)
+    evidence, (experiment, *others) = estimates.evidence(options.ignore), alone.given(estimates)
+    fit = _Combination(evidence, None, options, experiment, Later(lambda: tuple(others)), lambda: estimates.notes)
+    return fit.results(estimates.samples, treatment, np.zeros(len(others), dtype=int))
 
 
 def _refuse_idle_options(options: Options, layout: Layout, estimated: Sequence[np.ndarray]) -> None:
-    if any(np.isin(columns, options.ignore).all() for columns in estimated):
+    if options.ignore and any(np.isin(columns, options.ignore).all() for columns in estimated):
         raise OptionError(
             "ignore= leaves no observational coefficient; leave out that source, or use method='interventional'."
         )
@@ -104,47 +103,6 @@ def _refuse_idle_options(options: Options, layout: Layout, estimated: Sequence[n
             f"No observational estimate of {listed(layout.names[at] for at in options.bounds)} is in use, so it has no "
             "bias to declare. External controls act through the intercept and the covariates; name those."
         )
-
-
-def _source_fields(layout: Layout, samples: Samples, number: int, cov_type: str) -> dict[str, Any]:
-    estimator, guarantee = ("Observational", notes.ALONE[1]) if number else ("Interventional", notes.ALONE[0])
-    return {
-        "estimator": estimator,
-        "layout": layout,
-        "samples": only(samples, number),
-        "cov_type": cov_type,
-        "guarantee": guarantee,
-    }
-
-
-def _regression_fields(fits: Regressions, sample: int, columns: np.ndarray) -> dict[str, Any]:
-    design, fit = fits.design, fits.regression(sample, columns)
-    return _source_fields(design.layout, design.samples, sample, fits.cov_type) | {
-        "df": fit.df,
-        "df_resid": fit.df_resid,
-        "freedom": fit.freedom_in_units(design.basis, columns),
-        "nuisance": fit.likelihood.estimates,
-        "covariance": design.basis.to_covariance(fit.covariance, columns),
-    }
-
-
-def _experiment(fits: Regressions, robust_fits: Regressions) -> SourceResults:
-    design, every = fits.design, np.arange(len(fits.design.basis.kept))
-    alone = 1.0 * (np.arange(len(design.samples)) == EXPERIMENT)
-    params, covariance = in_units(design, fits.regression(EXPERIMENT, every), fits.cov_type, alone)
-    shared: dict[str, Any] = {"coefficients": params, "aliases": diagnostics.aliases(design)}
-    robust = (
-        None if robust_fits is fits else SourceResults(**_regression_fields(robust_fits, EXPERIMENT, every), **shared)
-    )
-    shared = _regression_fields(fits, EXPERIMENT, every) | shared | {"covariance": covariance}
-    return SourceResults(**shared, robust=robust)
-
-
-def _observational(fits: Regressions, own: Coverage) -> Results:
-    basis = fits.design.basis
-    params = basis.to_params(fits.regression(own.sample, own.estimated).coefficients, own.estimated)
-    params[np.delete(basis.kept, own.estimated)] = np.nan
-    return SourceResults(**_regression_fields(fits, own.sample, own.estimated), coefficients=params)
 
 
 def _robust_evidence(evidence: Evidence, refit: FusionRefit, robust: Regressions) -> Evidence:
@@ -163,110 +121,145 @@ def _robust_evidence(evidence: Evidence, refit: FusionRefit, robust: Regressions
     return gather(robust.design, refit.covered, fit, refit.options.ignore)
 
 
-def _score_gain(fits: Regressions) -> float:
-    """The factor by which the prognostic score divides the experiment's residual variance."""
-    design, variances = fits.design, []
-    if not isinstance(design.layout, ScoredLayout):
-        return 1.0
-    rows, size = experiment_rows(design), len(design.basis.kept)
-    for columns in (np.arange(size - 1), np.arange(size)):
-        fit = fits.regression(EXPERIMENT, columns)
-        eta = design.basis.standardise(rows, columns=columns) @ fit.coefficients.T
-        fitted = fit.likelihood.mean(eta if rows.offset is None else eta + rows.offset[:, None])
-        variances.append(rows.weights_at() @ (design.basis.outcome(rows) - fitted) ** 2 / fit.df_resid)
-    return float(variances[0] / max(variances[1], 1e-300))
+@dataclass(frozen=True, eq=False)
+class _Combination:
+    """The weight, and the fields of the result that follow from it.
 
+    Attributes
+    ----------
+    robust : the evidence that is reported, if it has sandwiches that the weight's has not
+    others : each external source alone
+    remarks : the notes on the data
+    """
 
-def _results(
-    evidence: Evidence,
-    robust: Evidence,
-    weight: Weight,
-    options: Options,
-    samples: Samples,
-    experiment: Any,
-    others: Sequence[Results],
-    remarks: Sequence[str],
-    treatment: tuple[int, ...],
-    set_aside: np.ndarray,
-) -> FusionResults:
-    basis, method, labels, layout = evidence.basis, METHODS[options.method], samples.labels[1:], experiment.layout
-    matrix, size, tested = basis.matrix, len(layout.names), experiment._tested
-    together, each = conflict_tests(
-        robust, [_df(fit, robust is evidence) for fit in (tested, *others)], robust is not evidence
-    )
+    evidence: Evidence
+    robust: Later[Evidence] | None
+    options: Options
+    experiment: SourceResults
+    others: Later[tuple[Results, ...]]
+    remarks: Callable[[], Sequence[str]]
 
-    weights, bias = np.eye(size), np.full((len(labels), size), np.nan)
-    weights[:, basis.kept] -= np.linalg.solve(matrix[basis.kept].T, (matrix @ weight.pull[0]).T).T
-    shares, own = np.zeros_like(bias), matrix @ evidence.experiment.covariance[0]
-    for number, (source, span) in enumerate(zip(evidence.sources, evidence.spans, strict=True)):
-        bias[number, source.columns] = source.units[0] @ weight.bias[0, span]
-        shares[number] = ratio(
-            np.vecdot(matrix @ weight.gain[0, :, span] @ source.link[0], own), np.vecdot(matrix, own)
+    @cached_property
+    def weight(self) -> Weight:
+        return METHODS[self.options.method](self.evidence, self.options)
+
+    def results(
+        self, samples: Samples, treatment: tuple[int, ...], set_aside: np.ndarray, **more: Any
+    ) -> FusionResults:
+        evidence, weight, options, experiment = self.evidence, self.weight, self.options, self.experiment
+        basis, interval = evidence.basis, "valid" if self._too_few_to_average else options.interval
+        # Where the method is one source's own regression, so are its covariance and its degrees of freedom.
+        plain = self.others()[0] if options.method == "observational" and len(evidence.sources) == 1 else experiment
+        waiting: dict[str, Any] = {
+            "notes": lambda: self._notes(samples.labels[1:]),
+            "source_fits": self.others,
+            "conflict_test": lambda: self._tests[0],
+            "source_tests": lambda: tuple(self._tests[1]),
+            "paths": lambda: tuple(_path(path[0]) for _, path in weight.tuning if path is not None),
+            "bias_kinds": lambda: (
+                None if weight.kinds is None else pd.Series(weight.kinds[0], KINDS, name="probability")
+            ),
+            "between_study_sd": lambda: self._between,
+            "weights": self._weights,
+            "bias": lambda: self._bias,
+            "source_shares": self._shares,
+            "robust_comparison": lambda: self._reported.comparison,
+            "robust_covariance": self._robust_covariance,
+            "face_value": lambda: evidence.face_value,
+            "average_covariance": self._average_covariance,
+        }
+        return FusionResults(
+            estimator="MatrixWeighted",
+            layout=experiment.layout,
+            samples=samples,
+            coefficients=experiment.coefficients + basis.matrix @ weight.shift[0],
+            covariance=basis.to_covariance(weight.covariance[0]) if weight.pull.any() else experiment.covariance,
+            cov_type=experiment.cov_type,
+            df=plain.df if weight.df is None else weight.df,
+            df_resid=experiment.df_resid,
+            aliases=experiment.aliases,
+            guarantee=notes.GUARANTEES[interval],
+            method=options.method,
+            interval=interval,
+            max_bias=options.max_bias,
+            interventional=experiment,
+            penalties=tuple(float(penalty[0]) for penalty, _ in weight.tuning),
+            comparison=METHODS[options.method].sees(evidence).comparison,
+            basis_matrix=basis.matrix,
+            treatment_columns=treatment,
+            set_aside=set_aside,
+            **{name: Later(function) for name, function in waiting.items()}
+            | {"freedom": plain.freedom, "nuisance": experiment.nuisance}
+            | more,
         )
 
-    between = None
-    if weight.between is not None and len(labels) > 1:
-        deviations = np.sqrt(np.maximum(np.vecdot(matrix @ weight.between[0], matrix), 0.0))
-        between = pd.Series(np.where(np.isnan(bias).all(axis=0), np.nan, deviations), layout.names, name="sd")
-        remarks = [*remarks, *notes.between_studies(between)]
-    slopes, average, interval = np.flatnonzero(np.arange(len(basis.kept)) != basis.intercept), None, options.interval
-    if method.posterior and len(slopes) >= _FEWEST_AVERAGED:
-        average = basis.to_covariance(
-            average_covariance(evidence.comparison, weight.shift, weight.covariance, slopes)[0]
-        )
-    elif interval == "average":
-        interval = "valid"
-        remarks = [
-            *remarks,
-            f"Fewer than {_FEWEST_AVERAGED} slopes are too few to average over; the intervals are the valid ones.",
-        ]
+    @property
+    def _reported(self) -> Evidence:
+        return self.evidence if self.robust is None else self.robust()
 
-    unequal = (
-        covariance_under(robust, weight, evidence)
-        if method.posterior
-        else robust.sampling_covariance(weight.gain, weight.pull)
-    )
-    # Where the method is one source's own regression, so are its covariance and its degrees of freedom.
-    plain = others[0] if options.method == "observational" and len(others) == 1 else experiment
-    return FusionResults(
-        estimator="MatrixWeighted",
-        layout=layout,
-        samples=samples,
-        notes=(
-            *notes.conflicts(together, dict(zip(labels, each, strict=True)), options.method),
-            *remarks,
-            *notes.declarations(options, layout.names, evidence.columns),
-        ),
-        coefficients=experiment.coefficients + matrix @ weight.shift[0],
-        covariance=basis.to_covariance(weight.covariance[0]) if weight.pull.any() else experiment.covariance,
-        robust_covariance=None if robust is evidence else basis.to_covariance(unequal[0]),
-        cov_type=experiment.cov_type,
-        df=plain.df if weight.df is None else weight.df,
-        df_resid=experiment.df_resid,
-        freedom=plain.freedom,
-        guarantee=notes.GUARANTEES[interval],
-        method=options.method,
-        interval=interval,
-        max_bias=options.max_bias,
-        interventional=experiment,
-        source_fits=tuple(others),
-        conflict_test=together,
-        source_tests=tuple(each),
-        penalties=tuple(float(penalty[0]) for penalty, _ in weight.tuning),
-        paths=tuple(_path(path[0]) for _, path in weight.tuning if path is not None),
-        bias_kinds=None if weight.kinds is None else pd.Series(weight.kinds[0], KINDS, name="probability"),
-        between_study_sd=between,
-        weights=weights,
-        bias=bias,
-        source_shares=shares,
-        comparison=method.sees(evidence).comparison,
-        robust_comparison=robust.comparison,
-        face_value=evidence.face_value,
-        basis_matrix=matrix,
-        average_covariance=average,
-        treatment_columns=treatment,
-        set_aside=set_aside,
-    )
+    @cached_property
+    def _tests(self) -> tuple[TestResult, list[TestResult]]:
+        dfs = [_df(fit, self.robust is None) for fit in (self.experiment._tested, *self.others())]
+        return conflict_tests(self._reported, dfs, self.robust is not None)
+
+    def _notes(self, labels: Sequence[Any]) -> tuple[str, ...]:
+        together, each = self._tests
+        few = f"Fewer than {_FEWEST_AVERAGED} slopes are too few to average over; the intervals are the valid ones."
+        return (
+            *notes.conflicts(together, dict(zip(labels, each, strict=True)), self.options.method),
+            *self.remarks(),
+            *([] if self._between is None else notes.between_studies(self._between)),
+            *[few] * self._too_few_to_average,
+            *notes.declarations(self.options, self.experiment.layout.names, self.evidence.columns),
+        )
+
+    def _weights(self) -> np.ndarray:
+        kept, matrix = self.evidence.basis.kept, self.evidence.basis.matrix
+        weights = np.eye(len(matrix))
+        weights[:, kept] -= np.linalg.solve(matrix[kept].T, (matrix @ self.weight.pull[0]).T).T
+        return weights
+
+    @cached_property
+    def _bias(self) -> np.ndarray:
+        bias = np.full((len(self.evidence.sources), len(self.evidence.basis.matrix)), np.nan)
+        for row, source, span in zip(bias, self.evidence.sources, self.evidence.spans, strict=True):
+            row[source.columns] = source.units[0] @ self.weight.bias[0, span]
+        return bias
+
+    def _shares(self) -> np.ndarray:
+        evidence, matrix = self.evidence, self.evidence.basis.matrix
+        own, places = matrix @ evidence.experiment.covariance[0], zip(evidence.sources, evidence.spans, strict=True)
+        lent = [np.vecdot(matrix @ self.weight.gain[0, :, span] @ source.link[0], own) for source, span in places]
+        return ratio(np.array(lent), np.vecdot(matrix, own))
+
+    @cached_property
+    def _between(self) -> pd.Series | None:
+        if self.weight.between is None or len(self.evidence.sources) == 1:
+            return None
+        matrix, names = self.evidence.basis.matrix, self.experiment.layout.names
+        deviations = np.sqrt(np.maximum(np.vecdot(matrix @ self.weight.between[0], matrix), 0.0))
+        return pd.Series(np.where(np.isnan(self._bias).all(axis=0), np.nan, deviations), names, name="sd")
+
+    def _robust_covariance(self) -> np.ndarray | None:
+        if self.robust is None:
+            return None
+        if METHODS[self.options.method].posterior:
+            unequal = covariance_under(self.robust(), self.weight, self.evidence)
+        else:
+            unequal = self.robust().sampling_covariance(self.weight.gain, self.weight.pull)
+        return self.evidence.basis.to_covariance(unequal[0])
+
+    @property
+    def _too_few_to_average(self) -> bool:
+        return self.options.interval == "average" and self._average_covariance() is None
+
+    def _average_covariance(self) -> np.ndarray | None:
+        basis, weight = self.evidence.basis, self.weight
+        slopes = np.flatnonzero(np.arange(len(basis.kept)) != basis.intercept)
+        if not METHODS[self.options.method].posterior or len(slopes) < _FEWEST_AVERAGED:
+            return None
+        found = average_covariance(self.evidence.comparison, weight.shift, weight.covariance, slopes)
+        return basis.to_covariance(found[0])
 
 
 def _df(fit: Results, as_chosen: bool) -> float:

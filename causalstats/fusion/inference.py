@@ -21,6 +21,7 @@ from causalstats.inference.hypothesis import critical_value
 from causalstats.inference.intervals import holding
 from causalstats.results import Results
 from causalstats.results.contrasts import wald_results
+from causalstats.results.deferred import deferred
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -41,13 +42,13 @@ class CombinedInference(Anchored):
     interval: str
     max_bias: np.ndarray | None
     interventional: SourceResults
-    source_fits: tuple[Results, ...]
+    source_fits: tuple[Results, ...] = deferred()
     comparison: Comparison
-    robust_comparison: Comparison
-    face_value: np.ndarray
+    robust_comparison: Comparison = deferred()
+    face_value: np.ndarray = deferred()
     basis_matrix: np.ndarray
-    robust_covariance: np.ndarray | None
-    average_covariance: np.ndarray | None
+    robust_covariance: np.ndarray | None = deferred()
+    average_covariance: np.ndarray | None = deferred()
 
     def conf_int(self, alpha: float = 0.05, interval: str | None = None, max_bias: Any = None) -> Any:
         """Confidence limits, (coefficients, 2): the fit's own kind, or another, as ``MatrixWeighted.fit`` describes."""

@@ -149,6 +149,10 @@ def on_sources(design: Design, covered: Sequence[Coverage], padded: set[int]) ->
     return [f"{_subject(own)} {text}" for text, own in found.items()]
 
 
+def overdispersion(dispersion: float, cov_type: str) -> str:
+    return f"The outcome varies {dispersion:.1f} times as much as its family allows, so the fit uses {cov_type}."
+
+
 def on_range(design: Design, limits: Range, set_aside: np.ndarray) -> str:
     names = [design.layout.names[at] for at in limits.watched[np.isfinite(limits.low).any(axis=0)]]
     return (

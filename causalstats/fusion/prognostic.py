@@ -6,7 +6,7 @@ randomised comparison, however biased the rows that it came from.
 
 import copy
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,7 +17,8 @@ from causalstats.data import Design, Layout, Rows, frames
 from causalstats.data.design import UsedRows
 from causalstats.exceptions import DataError, OptionError, whole_number
 from causalstats.fusion.anchored import recast
-from causalstats.fusion.folds import EXPERIMENT, deal, in_order
+from causalstats.fusion.folds import EXPERIMENT, deal, experiment_rows, in_order
+from causalstats.inference.regression import Regression
 from causalstats.likelihoods import Likelihood
 
 SCORE = "prognostic_score"
@@ -151,6 +152,19 @@ def with_score(design: Design, learner: Any, withheld: set[int], seed: int) -> D
     index, offset = design.index, design.offset
     used = tuple(UsedRows(index[at], slice(None), None if offset is None else offset[at]) for at in picks)
     return replace(design, layout=layout, parts=scored, used=used)
+
+
+def score_gain(design: Design, regression: Callable[[int, np.ndarray], Regression]) -> float:
+    """The factor by which the score divides the experiment's residual variance, or 1 if there is no score."""
+    if not isinstance(design.layout, ScoredLayout):
+        return 1.0
+    rows, size, variances = experiment_rows(design), len(design.basis.kept), []
+    for columns in (np.arange(size - 1), np.arange(size)):
+        fit = regression(EXPERIMENT, columns)
+        eta = design.basis.standardise(rows, columns=columns) @ fit.coefficients.T
+        fitted = fit.likelihood.mean(eta if rows.offset is None else eta + rows.offset[:, None])
+        variances.append(rows.weights_at() @ (design.basis.outcome(rows) - fitted) ** 2 / fit.df_resid)
+    return float(variances[0] / max(variances[1], 1e-300))
 
 
 def _train(

@@ -21,6 +21,7 @@ from causalstats.fusion.weights import METHODS
 from causalstats.inference.hypothesis import TestResult
 from causalstats.results import BootstrapResults, Summary, Table
 from causalstats.results import plots as shared_plots
+from causalstats.results.deferred import deferred
 from causalstats.results.labels import label_matrix, label_vector
 
 
@@ -59,19 +60,20 @@ class FusionResults(CombinedInference):
     (30, 30)
     """
 
-    conflict_test: TestResult
-    bias_kinds: pd.Series | None
-    between_study_sd: pd.Series | None
+    notes: tuple[str, ...] = deferred(())
+    conflict_test: TestResult = deferred()
+    bias_kinds: pd.Series | None = deferred()
+    between_study_sd: pd.Series | None = deferred()
     treatment_columns: tuple[int, ...]
     score_gain: float = 1.0
     # One item for each external source, unlabelled and in the caller's units.
-    source_tests: tuple[TestResult, ...]
-    source_shares: np.ndarray
+    source_tests: tuple[TestResult, ...] = deferred()
+    source_shares: np.ndarray = deferred()
     set_aside: np.ndarray
-    bias: np.ndarray
+    bias: np.ndarray = deferred()
     penalties: tuple[float, ...]
-    paths: tuple[pd.DataFrame, ...]
-    weights: np.ndarray
+    paths: tuple[pd.DataFrame, ...] = deferred()
+    weights: np.ndarray = deferred()
     # Found from the rows when first needed, unless the result comes from a file.
     saved_balance: pd.DataFrame | None = None
     saved_counts: pd.DataFrame | None = None

@@ -82,7 +82,7 @@ def _polish(
     for _ in range(20):
         trial = point + (linear - gram @ point) / diagonal
         trial = np.clip(np.sign(trial) * np.maximum(np.abs(trial) - weight / diagonal, 0.0), lower, upper)
-        if point is not start and np.abs(trial - point).max() <= 1e-13 * (1 + np.abs(point).sum()):
+        if point is not start and np.abs(trial - point).max() <= 1e-13 * (1 + np.abs(start).sum()):
             return trial
         free = (trial > lower) & (trial < upper) & ((trial != 0) | (weight == 0))
         target = linear - weight * np.sign(trial) - gram[:, ~free] @ trial[~free]
