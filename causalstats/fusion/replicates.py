@@ -1,6 +1,6 @@
-"""Repeat a fit on resampled rows. The code is the fit's own; least squares runs it on a whole block at once."""
+"""Repeat a fit on resampled rows. The code is the fit's own; it runs on a whole block at once where it can."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +9,6 @@ from scipy import linalg
 
 from causalstats.data import Design, Rows
 from causalstats.exceptions import IdentificationError
-from causalstats.fusion.algebra import diagonal, invert, submatrix, times
 from causalstats.fusion.comparability import Range
 from causalstats.fusion.evidence import Estimate, Evidence
 from causalstats.fusion.folds import EXPERIMENT, Folds, deal, experiment_rows
@@ -19,10 +18,10 @@ from causalstats.fusion.regressions import Regressions
 from causalstats.fusion.sources import Coverage, Fitter, coverages, gather
 from causalstats.fusion.treatment import ExperimentTable
 from causalstats.fusion.weights import METHODS
+from causalstats.inference.block_regression import regress_block, suits
 from causalstats.inference.blocks import Block
 from causalstats.inference.resampling import Refit, Statistics
 
-_INFLATED = 1e7  # Past this variance inflation, cross-products are not trusted and the replicate is fitted by QR.
 _CELLS = 2**21  # Replicates times the squared number of differences, held at once.
 
 
@@ -47,7 +46,7 @@ class FusionRefit(Refit):
         options, own = self.options, METHODS[self.options.method].options
         scored = isinstance(self.design.layout, ScoredLayout)
         convex = "bias_bounds" in own and ("penalty" in own or bool(options.bounds))
-        uncorrected = self.fits.cov_type == "CR2" and self.design.likelihood.least_squares
+        uncorrected = self.fits.cov_type == "CR2" and self._batched
         taken = [
             (scored, "The prognostic score is not trained again; to the experiment it is a fixed covariate."),
             (self.limits is not None, "The external rows that the fit set aside stay out."),
@@ -105,7 +104,7 @@ class FusionRefit(Refit):
         return {name: np.where(lost, np.nan, values[0]) for name, values in self._statistics(evidence).items()}
 
     def batch(self, block: Block) -> Statistics | None:
-        if not self.design.likelihood.least_squares:
+        if not self._batched:
             return None
         step = max(_CELLS // sum(len(own.estimated) for own in self.covered) ** 2, 1)
         if len(block) > step:
@@ -113,7 +112,7 @@ class FusionRefit(Refit):
                 self.batch(block.take(own)) for own in np.array_split(np.arange(len(block)), -(-len(block) // step))
             ]
             return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        fits = _LeastSquares(block, self.fits)
+        fits = _BlockFits(block, self.fits, np.zeros(len(block), dtype=bool))
 
         def folds() -> Folds:
             span, rows = block.population.spans[EXPERIMENT], block.population.rows
@@ -121,12 +120,17 @@ class FusionRefit(Refit):
             parts = [at[numbers == fold] for fold in np.unique(numbers)]
             counts = np.ones((len(block), len(rows))) if block.counts is None else block.counts
             grams = np.stack([block.gram(part) for part in parts], axis=1)
-            grams[fits.shaky] = self.design.grams[EXPERIMENT] / len(parts)
+            grams[fits.failed] = self.design.grams[EXPERIMENT] / len(parts)
             return Folds(grams, np.stack([counts[:, part] @ rows.weights_at(part) for part in parts], axis=1))
 
         statistics = self._statistics(gather(self.fits.design, self.covered, fits, self.options.ignore, folds))
-        statistics["params"][fits.shaky] = np.nan
+        statistics["params"][fits.failed] = np.nan
         return statistics
+
+    @property
+    def _batched(self) -> bool:
+        likelihood = self.design.likelihood
+        return likelihood.least_squares or (suits(likelihood) and not self.fits.padded and not self.options.folds)
 
     @cached_property
     def _fold_numbers(self) -> np.ndarray:
@@ -158,47 +162,20 @@ class FusionRefit(Refit):
 
 
 @dataclass(eq=False)
-class _LeastSquares:
-    """A ``Fitter`` for a block. ``shaky`` masks the replicates for which the original fit stands in."""
+class _BlockFits:
+    """A ``Fitter`` for a block. ``failed`` masks the replicates for which the original fit stands in."""
 
     block: Block
     original: Regressions
-    shaky: np.ndarray = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.shaky, self._grams, self._sizes = (
-            np.zeros(len(self.block), dtype=bool),
-            self.block.grams(),
-            self.block.sizes(),
-        )
+    failed: np.ndarray
 
     def __call__(self, sample: int | None, columns: np.ndarray) -> Estimate:
-        block, original, samples = (
-            self.block,
-            self.original(sample, columns),
-            slice(None) if sample is None else [sample],
-        )
-        gram, rows = (
-            submatrix(self._grams[:, samples].sum(axis=1), np.append(columns, -1)),
-            self._sizes[:, samples].sum(axis=1),
-        )
-        bread = invert(gram[:, :-1, :-1])
-        inflation = np.abs(diagonal(bread)) * np.maximum(diagonal(gram)[:, :-1], 1e-100)
-        shaky = ~(inflation.max(axis=1) < _INFLATED) | (rows <= len(columns))
-        bread[shaky] = original.bread
-        coefficients = times(bread, gram[:, :-1, -1])
-        if self.original.cov_type == "nonrobust":
-            squares = np.maximum(gram[:, -1, -1] - (coefficients * gram[:, :-1, -1]).sum(axis=1), 0.0)
-            covariance = (squares / np.maximum(rows - len(columns), 1))[:, None, None] * bread
-        else:
-            span = slice(None) if sample is None else block.population.spans[sample]
-            exog = block.population.standardised[span][:, columns]
-            covariance = block.sandwich(
-                self.original.cov_type, bread, exog, block.residuals(exog, coefficients, span), span
-            )
-        coefficients[shaky], covariance[shaky] = original.coefficients, original.covariance
-        self.shaky |= shaky
-        return replace(original, coefficients=coefficients, covariance=covariance, bread=bread)
+        original = self.original(sample, columns)
+        fit = regress_block(self.block, self.original.cov_type, columns, original.coefficients[0], sample=sample)
+        self.failed |= fit.failed
+        covariance = np.where(fit.failed[:, None, None], original.covariance, fit.covariance)
+        bread = np.where(fit.failed[:, None, None], original.bread, fit.bread)
+        return replace(original, coefficients=fit.coefficients, covariance=covariance, bread=bread)
 
 
 def _within_experiment(design: Design) -> Design:
