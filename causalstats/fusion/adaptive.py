@@ -17,10 +17,10 @@ from typing import NamedTuple
 import numpy as np
 
 from causalstats.fusion.agreement import pool
-from causalstats.fusion.algebra import block_diagonal, diagonal, invert, outer, submatrix, times
 from causalstats.fusion.evidence import Evidence, External
 from causalstats.fusion.factors import factor_shapes
 from causalstats.fusion.priors import KINDS, average_priors
+from causalstats.solvers.algebra import block_diagonal, diagonal, invert, outer, submatrix, times
 
 _ASSUMED_ROWS = 30  # For each coefficient, if the size of the sample is unknown; it only shapes candidate priors.
 

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from causalstats.fusion.algebra import block_diagonal, diagonal, invert, outer, pseudo_invert, ratio, times
 from causalstats.fusion.evidence import ROUNDING, Evidence
 from causalstats.fusion.priors import SIZES, WARY_PRIOR
+from causalstats.solvers.algebra import block_diagonal, diagonal, invert, outer, pseudo_inverse, ratio, times
 
 FEWEST_STUDIES = 5  # Among fewer, a spread cannot be told from one bad source.
 _AGREE = 0.8  # The prior probability that two sources agree.
@@ -55,7 +55,7 @@ def pool(evidence: Evidence) -> Pools:
     for number, link in enumerate(links):
         slopes, levels = (np.repeat(agree[:, None, number], sizes, axis=2) for agree in (slopes_agree, level_agree))
         weighted = slopes * (of_slopes + levels * of_level)
-        maps.append((link @ pseudo_invert(weighted @ stacked) @ weighted).mT)
+        maps.append((link @ pseudo_inverse(weighted @ stacked)[0] @ weighted).mT)
     return Pools(maps, root @ between @ root.mT, block_diagonal(own) + stacked @ between @ stacked.mT)
 
 
@@ -74,7 +74,7 @@ def _compare_pairs(
     found = np.zeros((2, 3, len(points), len(links), len(links)))
     for number in range(1, len(links)):
         own, others = information[:, [number]], information[:, :number]
-        inverse = pseudo_invert(own + others)
+        inverse = pseudo_inverse(own + others)[0]
         shared, gap = own @ inverse @ others, points[:, [number]] - points[:, :number]
         df = sizes[number] + sizes[:number] - np.round((inverse * (own + others)).sum(axis=(2, 3)))
         along = times(shared, level)

@@ -22,7 +22,7 @@ def experiment(fits: Regressions, robust_fits: Regressions) -> SourceResults:
     params, covariance = in_units(design, fits.regression(EXPERIMENT, every), fits.cov_type, weights)
     shared: dict[str, Any] = {"coefficients": params, "aliases": diagnostics.aliases(design)}
     robust: Any = Later(lambda: SourceResults(**_regression_fields(robust_fits, EXPERIMENT, every), **shared))
-    own = _regression_fields(fits, EXPERIMENT, every) | shared | {"covariance": covariance}
+    own: dict[str, Any] = _regression_fields(fits, EXPERIMENT, every) | shared | {"covariance": covariance}
     return SourceResults(**own, robust=None if robust_fits is fits else robust)
 
 

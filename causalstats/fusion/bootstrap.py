@@ -5,7 +5,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from causalstats.fusion.algebra import ratio
 from causalstats.fusion.intervals import Leaning
 from causalstats.inference import intervals
 from causalstats.inference.hypothesis import critical_value
@@ -13,6 +12,7 @@ from causalstats.inference.resampling import Statistics
 from causalstats.results import BootstrapResults, Summary, Table
 from causalstats.results.bootstrap import Transform
 from causalstats.results.summary import interval_headers
+from causalstats.solvers.algebra import ratio
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

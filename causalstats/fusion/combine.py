@@ -14,7 +14,6 @@ import pandas as pd
 from causalstats.data import Design, Layout, Samples
 from causalstats.exceptions import OptionError, listed
 from causalstats.fusion import alone, notes
-from causalstats.fusion.algebra import diagonal, ratio
 from causalstats.fusion.anchored import SourceResults
 from causalstats.fusion.comparability import comparable_range
 from causalstats.fusion.conflict import conflict_tests
@@ -34,6 +33,7 @@ from causalstats.fusion.weights import METHODS, Weight, covariance_under
 from causalstats.inference.hypothesis import TestResult
 from causalstats.results import Results
 from causalstats.results.deferred import Later
+from causalstats.solvers.algebra import diagonal, ratio
 
 ROBUST = "HC2"
 _FEWEST_AVERAGED = 5
@@ -168,6 +168,8 @@ class _Combination:
             "face_value": lambda: evidence.face_value,
             "average_covariance": self._average_covariance,
         }
+        fields: dict[str, Any] = {name: Later(function) for name, function in waiting.items()}
+        fields |= {"freedom": plain.freedom, "nuisance": experiment.nuisance}
         return FusionResults(
             estimator="MatrixWeighted",
             layout=experiment.layout,
@@ -188,9 +190,7 @@ class _Combination:
             basis_matrix=basis.matrix,
             treatment_columns=treatment,
             set_aside=set_aside,
-            **{name: Later(function) for name, function in waiting.items()}
-            | {"freedom": plain.freedom, "nuisance": experiment.nuisance}
-            | more,
+            **fields | more,
         )
 
     @property

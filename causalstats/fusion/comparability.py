@@ -11,10 +11,10 @@ from scipy import linalg, special
 
 from causalstats.data import Design, Rows
 from causalstats.exceptions import CausalStatsError
-from causalstats.fusion.algebra import ratio
 from causalstats.fusion.folds import EXPERIMENT
 from causalstats.fusion.regressions import Regressions
 from causalstats.fusion.sources import Coverage
+from causalstats.solvers.algebra import ratio
 
 _WIDER = 4.0  # Standard errors of the experiment's variance.
 _LEVEL = 0.01

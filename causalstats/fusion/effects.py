@@ -14,7 +14,6 @@ from scipy import special
 
 from causalstats.data import Design, Rows
 from causalstats.exceptions import OptionError, choose
-from causalstats.fusion.algebra import ratio
 from causalstats.fusion.anchored import recast
 from causalstats.fusion.arms import Arms
 from causalstats.fusion.effect_results import AverageEffect, Contrasts
@@ -28,6 +27,7 @@ from causalstats.inference.regression import Regression
 from causalstats.inference.resampling import Refit, Statistics
 from causalstats.likelihoods import Likelihood
 from causalstats.results import Results
+from causalstats.solvers.algebra import ratio
 
 Map = Callable[[np.ndarray], np.ndarray]
 SCALES: dict[str, tuple[Map, Map]] = {

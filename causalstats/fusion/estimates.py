@@ -9,10 +9,10 @@ import pandas as pd
 
 from causalstats.data import Basis, Layout, Samples
 from causalstats.exceptions import DataError, IdentificationError, OptionError, listed, whole_number
-from causalstats.fusion.algebra import invert, outer, submatrix
 from causalstats.fusion.evidence import Estimate, Evidence, External
 from causalstats.results.foreign import ExternalFit, align, read_fit
 from causalstats.results.foreign.names import INTERCEPTS
+from causalstats.solvers.algebra import invert, outer, submatrix
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,8 +13,8 @@ from typing import Self
 import numpy as np
 
 from causalstats.data import Basis
-from causalstats.fusion.algebra import block_diagonal, diagonal, invert, outer, pseudo_invert, ratio, submatrix, times
 from causalstats.fusion.folds import Folds
+from causalstats.solvers.algebra import block_diagonal, diagonal, invert, outer, pseudo_inverse, ratio, submatrix, times
 
 ROUNDING = 1e-28  # The variance of a standardised coefficient after a perfect fit.
 
@@ -197,7 +197,7 @@ class Evidence:
         if len(self.sources) > 1:
             root = np.linalg.cholesky(bread)
             weighted = (link @ root).mT @ block_diagonal([invert(source.bread) for source in self.sources])
-            return root @ pseudo_invert(weighted @ link @ root) @ weighted
+            return root @ pseudo_inverse(weighted @ link @ root)[0] @ weighted
         shared = bread @ link.mT
         return np.linalg.inv(link) if link.shape[1] == link.shape[2] else shared @ invert(link @ shared)
 

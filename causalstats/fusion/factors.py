@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
 
-from causalstats.fusion import algebra
+from causalstats.solvers import algebra
 
 Array = NDArray[np.float64]
 

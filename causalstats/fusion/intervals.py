@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from causalstats.fusion.algebra import diagonal, invert, outer, ratio, submatrix, times
 from causalstats.fusion.evidence import Comparison
 from causalstats.inference.hypothesis import critical_value
+from causalstats.solvers.algebra import diagonal, invert, outer, ratio, submatrix, times
 
 _LEAN = 1.35  # The most that the split of alpha leans, in normal scores: 91% on one side.
 _SHARES = np.linspace(0, 1, 101)[:, None, None] ** 2

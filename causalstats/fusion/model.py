@@ -5,20 +5,15 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 
-from causalstats.data import Inputs, Source, caller_scope, frames, limits
-from causalstats.data.inputs import per_source
-from causalstats.exceptions import DataError, OptionError, clear_failures, listed
-from causalstats.fusion import combine, notes, prognostic, treatment
+from causalstats.data import Inputs, caller_scope
+from causalstats.exceptions import DataError, OptionError, clear_failures
+from causalstats.fusion import arguments, combine, notes, planning, prognostic, treatment
 from causalstats.fusion.estimates import Estimates
 from causalstats.fusion.options import Options
-from causalstats.fusion.planning import Plan
 from causalstats.fusion.results import FusionResults
 from causalstats.fusion.weights import METHODS
 from causalstats.progress import long_call
-
-_MOST_SOURCES, _MOST_DIFFERENCES = 100, 3000
 
 
 class MatrixWeighted:
@@ -75,11 +70,11 @@ class MatrixWeighted:
         prognostic: Any = None,
         missing: str = "raise",
     ) -> None:
-        given = _labelled(interventional, observational, _is_pair)
+        given = arguments.labelled(interventional, observational, arguments.is_pair)
         for label, pair in given.items():
             if not isinstance(pair, tuple | list) or len(pair) != 2:
                 raise DataError(f"{label} must be a pair (endog, exog); for a data frame, use from_formula.")
-        sources = _sources(given, weights, clusters, freq_weights, offset, exposure)
+        sources = arguments.sources(given, weights, clusters, freq_weights, offset, exposure)
         self._read(Inputs(sources, family, missing), treatment, prognostic)
 
     @classmethod
@@ -113,8 +108,11 @@ class MatrixWeighted:
         >>> cs.MatrixWeighted.from_formula("y ~ treat + age", trial, sources).fit().sources.index.tolist()
         ['north', 'south']
         """
-        given = {label: (None, frame) for label, frame in _labelled(interventional, observational, _is_frame).items()}
-        model, sources = cls.__new__(cls), _sources(given, weights, clusters, freq_weights, offset, exposure)
+        given = {
+            label: (None, frame)
+            for label, frame in arguments.labelled(interventional, observational, arguments.is_frame).items()
+        }
+        model, sources = cls.__new__(cls), arguments.sources(given, weights, clusters, freq_weights, offset, exposure)
         model._read(Inputs(sources, family, missing, formula, caller_scope()), treatment, prognostic)
         return model
 
@@ -147,9 +145,11 @@ class MatrixWeighted:
         (array([0.3]), array([[-0.09,  0.69]]))
         """
         model = cls.__new__(cls)
-        model._data = Estimates.read(_labelled(interventional, observational, _is_fit), cross_covariance, nobs)
+        model._data = Estimates.read(
+            arguments.labelled(interventional, observational, arguments.is_fit), cross_covariance, nobs
+        )
         model._treatment = model._data.layout.positions(treatment, "treatment") or None
-        _refuse_too_many(len(model._data.fits) - 1, len(model._data.layout.names))
+        arguments.refuse_too_many(len(model._data.fits) - 1, len(model._data.layout.names))
         return model
 
     @clear_failures()
@@ -244,66 +244,7 @@ class MatrixWeighted:
         chosen = self._with_treatment(chosen, columns)
         return combine.from_design(design, kind, cov_type is not None, chosen, columns, table, remarks)
 
-    @staticmethod
-    def plan(
-        interventional: int | None,
-        observational: int,
-        *,
-        effect: float,
-        sd: float = 1.0,
-        risk: float | None = None,
-        power: float | None = None,
-        bias: Any = None,
-        treatments: int = 1,
-        treated: float = 0.5,
-        controls_only: bool = False,
-        method: str = "adaptive",
-        max_bias: float | None = None,
-        alpha: float = 0.05,
-        reps: int = 2000,
-        seed: int = 0,
-        progress: bool = True,
-    ) -> pd.DataFrame:
-        """Simulate a planned trial: its error, coverage, one-sided error and power, against the external data's bias.
-
-        Parameters
-        ----------
-        interventional, observational : the planned numbers of rows. The first is None if ``power`` is to decide it.
-        effect, sd : the effect to detect, and the standard deviation of the outcome that the model leaves unexplained
-        risk : the controls' risk of a binary outcome. ``effect`` and ``bias`` are then differences of risks, the fit is
-            logistic, and errors, widths and ``max_bias`` are in log odds.
-        power : the power that the fit's interval must have under every ``bias``
-        bias : the biases to try, in the outcome's units; by default -6 to 6 of the trial's standard errors
-        treatments, treated : the number of independent binary treatments, all equally biased, and the share given each
-        controls_only : whether nobody in the observational sample is treated; the bias is then in its mean outcome
-        method, max_bias, alpha : as for ``fit`` and ``conf_int``
-        reps, seed : the number of trials for each bias, and their seed
-        progress : show a counter once the run has lasted two seconds
-
-        Returns
-        -------
-        DataFrame
-            By bias: the experiment's ``rows``, and one effect's rmse, coverage, width, one_sided_error and power. The
-            last two count the intervals that show an effect in the direction of ``effect``, without one and with it.
-            Columns that start with ``experiment_``, ``leaning_`` and ``borrowed_`` are for those intervals.
-
-        Examples
-        --------
-        >>> import causalstats as cs
-        >>> table = cs.MatrixWeighted.plan(100, 1000, effect=0.4, bias=[0, -0.8])
-        >>> table[["power", "leaning_power"]].round(1).to_numpy().tolist()
-        [[0.5, 0.6], [0.5, 0.3]]
-        >>> int(cs.MatrixWeighted.plan(None, 1000, effect=0.5, power=0.8, bias=0)["rows"].round(-1).item())
-        130
-        """
-        if (interventional is None) == (power is None):
-            raise OptionError("Give the experiment's rows, or else None and the power= that is to decide them.")
-        plan = Plan(
-            observational, effect, sd, risk, treatments, treated, controls_only, method, max_bias, alpha, reps, seed
-        )
-        with long_call("plan", show=progress):
-            rows = plan.rows_for(power, bias) if power is not None else interventional
-            return plan.table(rows, bias).assign(rows=rows)
+    plan = staticmethod(planning.plan)
 
     def _with_treatment(self, options: Options, columns: tuple[int, ...]) -> Options:
         """A treatment that was only guessed changes no weight, so that the order of the terms changes nothing."""
@@ -315,60 +256,6 @@ class MatrixWeighted:
             raise OptionError(f"family={inputs.likelihood.name!r} has several linear predictors, and fusion takes one.")
         if learner is not None:
             prognostic.refuse_unfit(learner)
-        _refuse_too_many(len(inputs.sources) - 1, len(inputs.design.layout.names))
+        arguments.refuse_too_many(len(inputs.sources) - 1, len(inputs.design.layout.names))
         self._data, self._prognostic = inputs, learner
         self._treatment = inputs.design.layout.positions(treatment, "treatment") or None
-
-
-def _labelled(interventional: Any, observational: Any, is_source: Any) -> dict[Any, Any]:
-    """Every sample by its label, the experiment's first."""
-    if isinstance(observational, Mapping) and all(map(is_source, observational.values())):
-        others = {label if isinstance(label, str | int) else str(label): own for label, own in observational.items()}
-    elif isinstance(observational, list | tuple) and all(map(is_source, observational)):
-        others = {f"observational {number}": own for number, own in enumerate(observational, 1)}
-    else:
-        others = {"observational": observational}
-    if not others:
-        raise DataError("observational is empty; give at least one sample.")
-    if taken := others.keys() & {"interventional", "experiment", "combined"}:
-        raise DataError(f"A source cannot be called {listed(taken)}, which labels another fit; rename it.")
-    return {"interventional": interventional, **others}
-
-
-def _is_frame(given: Any) -> bool:
-    columns = isinstance(given, Mapping) and all(np.ndim(column) for column in given.values())
-    return columns or hasattr(given, "columns") or (isinstance(given, list | np.ndarray) and frames.is_table(given))
-
-
-def _is_pair(given: Any) -> bool:
-    return isinstance(given, tuple | list) and len(given) == 2 and np.ndim(given[0]) > 0
-
-
-def _is_fit(given: Any) -> bool:
-    pair = isinstance(given, tuple) and len(given) == 2
-    return pair or not isinstance(
-        given, list | tuple | Mapping | pd.Series | pd.DataFrame | np.ndarray | np.number | int | float
-    )
-
-
-def _sources(given: dict[Any, Any], *extras: Any) -> list[Source]:
-    """``given`` has each sample's outcome, or None, and its table."""
-    labels, tables = list(given), [table for _, table in given.values()]
-    sized = all(hasattr(table, "__len__") and frames.library(table) != "dask" for table in tables)
-    lengths, names = [len(table) for table in tables] if sized else [], list(map(str, labels))
-    columns = [per_source(own, names, lengths) for own in extras]
-    return [
-        Source(label, table, endog, None, *own)
-        for (label, (endog, table)), *own in zip(given.items(), *columns, strict=True)
-    ]
-
-
-def _refuse_too_many(sources: int, columns: int) -> None:
-    limits.enforce(sources, _MOST_SOURCES, "The number of observational sources", "Merge those of one kind.")
-    if sources > 1:
-        limits.enforce(
-            sources * columns,
-            _MOST_DIFFERENCES,
-            "The number of sources times that of the columns",
-            "Merge sources or use fewer columns.",
-        )

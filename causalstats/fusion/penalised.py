@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from causalstats.fusion.algebra import diagonal, outer, times
 from causalstats.fusion.folds import Folds
+from causalstats.solvers.algebra import diagonal, outer, times
 from causalstats.solvers.convex import solve_penalised
 from causalstats.solvers.paths import lasso_path, ridge_path
 

@@ -15,9 +15,71 @@ from causalstats.fusion.options import Options
 from causalstats.fusion.weights import METHODS
 from causalstats.inference.hypothesis import critical_value
 from causalstats.inference.intervals import holding
+from causalstats.progress import long_call
 
 _METHODS = ("adaptive", "ridge", "lasso", "plugin", "rosenman", "pooled", "interventional")
 _MOST_TREATMENTS, _MOST_ROWS = 200, 10**9
+
+
+def plan(
+    interventional: int | None,
+    observational: int,
+    *,
+    effect: float,
+    sd: float = 1.0,
+    risk: float | None = None,
+    power: float | None = None,
+    bias: Any = None,
+    treatments: int = 1,
+    treated: float = 0.5,
+    controls_only: bool = False,
+    method: str = "adaptive",
+    max_bias: float | None = None,
+    alpha: float = 0.05,
+    reps: int = 2000,
+    seed: int = 0,
+    progress: bool = True,
+) -> pd.DataFrame:
+    """Simulate a planned trial: its error, coverage, one-sided error and power, against the external data's bias.
+
+    Parameters
+    ----------
+    interventional, observational : the planned numbers of rows. The first is None if ``power`` is to decide it.
+    effect, sd : the effect to detect, and the standard deviation of the outcome that the model leaves unexplained
+    risk : the controls' risk of a binary outcome. ``effect`` and ``bias`` are then differences of risks, the fit is
+        logistic, and errors, widths and ``max_bias`` are in log odds.
+    power : the power that the fit's interval must have under every ``bias``
+    bias : the biases to try, in the outcome's units; by default -6 to 6 of the trial's standard errors
+    treatments, treated : the number of independent binary treatments, all equally biased, and the share given each
+    controls_only : whether nobody in the observational sample is treated; the bias is then in its mean outcome
+    method, max_bias, alpha : as for ``fit`` and ``conf_int``
+    reps, seed : the number of trials for each bias, and their seed
+    progress : show a counter once the run has lasted two seconds
+
+    Returns
+    -------
+    DataFrame
+        By bias: the experiment's ``rows``, and one effect's rmse, coverage, width, one_sided_error and power. The
+        last two count the intervals that show an effect in the direction of ``effect``, without one and with it.
+        Columns that start with ``experiment_``, ``leaning_`` and ``borrowed_`` are for those intervals.
+
+    Examples
+    --------
+    >>> import causalstats as cs
+    >>> table = cs.MatrixWeighted.plan(100, 1000, effect=0.4, bias=[0, -0.8])
+    >>> table[["power", "leaning_power"]].round(1).to_numpy().tolist()
+    [[0.5, 0.6], [0.5, 0.3]]
+    >>> int(cs.MatrixWeighted.plan(None, 1000, effect=0.5, power=0.8, bias=0)["rows"].round(-1).item())
+    130
+    """
+    if (interventional is None) == (power is None):
+        raise OptionError("Give the experiment's rows, or else None and the power= that is to decide them.")
+    plan = Plan(
+        observational, effect, sd, risk, treatments, treated, controls_only, method, max_bias, alpha, reps, seed
+    )
+    with long_call("plan", show=progress):
+        rows = plan.rows_for(power, bias) if power is not None else interventional
+        return plan.table(rows, bias).assign(rows=rows)
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from causalstats.fusion.algebra import diagonal, outer, times
 from causalstats.fusion.factors import Array
+from causalstats.solvers.algebra import diagonal, outer, times
 
 PRIOR = {"none": 0.16, "dense": 0.28, "factor": 0.28, "sparse": 0.28}
 KINDS = tuple(PRIOR)

@@ -9,9 +9,9 @@ import numpy as np
 from causalstats.data import Design
 from causalstats.data.basis import independent_columns
 from causalstats.exceptions import DataError, IdentificationError, listed
-from causalstats.fusion.algebra import invert
 from causalstats.fusion.evidence import Estimate, Evidence, External
 from causalstats.fusion.folds import EXPERIMENT, Folds
+from causalstats.solvers.algebra import invert
 
 Fitter = Callable[[int | None, np.ndarray], Estimate]
 """Regresses one sample, or all together for None, on some of the kept columns: for the fit, or for many replicates."""

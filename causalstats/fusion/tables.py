@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from causalstats.fusion.algebra import ratio
 from causalstats.results import Results, Table
 from causalstats.results.summary import interval_headers, pvalue_cell
+from causalstats.solvers.algebra import ratio
 
 
 def headline(

@@ -13,10 +13,10 @@ import numpy as np
 from causalstats.exceptions import IdentificationError, listed
 from causalstats.fusion import penalised
 from causalstats.fusion.adaptive import adapt
-from causalstats.fusion.algebra import block_diagonal, diagonal, invert, outer, ratio, times
 from causalstats.fusion.evidence import Evidence
 from causalstats.fusion.folds import Folds
 from causalstats.fusion.options import Options
+from causalstats.solvers.algebra import block_diagonal, diagonal, invert, outer, ratio, times
 
 
 @dataclass(frozen=True, eq=False)

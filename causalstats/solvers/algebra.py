@@ -31,9 +31,15 @@ def block_diagonal(blocks: Sequence[np.ndarray]) -> np.ndarray:
     return joined
 
 
-def pseudo_invert(matrices: np.ndarray) -> np.ndarray:
-    """The inverse of positive semi-definite matrices on their range. All coordinates must share a unit."""
-    return np.linalg.pinv(matrices, rtol=1e-11, hermitian=True)
+def pseudo_inverse(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The pseudo-inverses and ranks of positive semi-definite matrices, all of whose coordinates share a unit.
+
+    One that is negligible among them is 0.
+    """
+    values, vectors = np.linalg.eigh(matrices)
+    usable = values > 1e-11 * values[..., -1:] + 1e-20 * values.max(initial=0.0)
+    scaled = vectors * np.divide(1, values, out=np.zeros_like(values), where=usable)[..., None, :]
+    return scaled @ vectors.mT, usable.sum(axis=-1)
 
 
 def invert(matrices: np.ndarray) -> np.ndarray:
@@ -43,6 +49,6 @@ def invert(matrices: np.ndarray) -> np.ndarray:
     return (inverse + inverse.mT) / 2
 
 
-def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
-    """The quotient, and 0 where the denominator is 0, as it is after a perfect fit."""
-    return np.where(denominator == 0, 0.0, numerator / np.where(denominator == 0, 1.0, denominator))
+def ratio(numerator: np.ndarray | float, denominator: np.ndarray) -> np.ndarray:
+    """The quotient, and 0 where the denominator is not positive, as after a perfect fit."""
+    return numerator / np.where(denominator <= 0, np.inf, denominator)
