@@ -111,7 +111,6 @@ def demean(values):
         (DATA, "y ~ center(x)", {}, r"'center\(x\)' learns from all rows"),
         (DATA, "y ~ bs(x, df=4)", {}, r"'bs\(x, df=4\)' learns"),
         (DATA, "y ~ demean(x)", {}, r"'demean\(x\)' learns"),
-        (DATA, "event ~ x", {"family": "binomial"}, r"compute\(\)"),
         (DATA, "y ~ x", {"missing": "raise"}, "missing values.*'x'"),
         (DATA, "y ~ x", {"weights": np.ones(len(DATA))}, "name of a column"),
         (DATA, "y ~ nothing", {}, "no column 'nothing'"),

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from causalstats.data import categories, limits
+from causalstats.data import categories
 from causalstats.exceptions import DataError, listed
-from causalstats.likelihoods import Likelihood
 
 _NUMERIC_KINDS = {"floating", "integer", "mixed-integer-float", "decimal", "empty"}
 
@@ -56,26 +55,6 @@ def numbers(column: pd.Series, remedy: str = "Convert it to numbers.") -> np.nda
             "since a start, or wrap it in C() to make it a factor."
         )
     return column.to_numpy(dtype=float, na_value=np.nan) if column.dtype != np.float64 else column.to_numpy()
-
-
-def outcome(column: pd.Series, family: Likelihood, declared: bool = False) -> tuple[np.ndarray, tuple[Any, ...]]:
-    """A complete outcome column as numbers, and its classes: (non-event, event) for a binary outcome.
-
-    ``declared`` says that the user gave it a categorical dtype.
-    """
-    name, column = column.name, tidy(column)
-    is_label = categories.is_factor(column) or column.dtype.kind == "b"
-    if family.labels == "always" or (family.labels == "sometimes" and is_label):
-        column = categories.as_labels(column)
-        found = categories.used(column)
-        limits.enforce(len(found), limits.CLASSES, f"The number of classes in {name!r}", "Is it continuous?")
-        categories.refuse_ambiguous(found, name, declared)
-        classes = tuple(found.tolist())
-        values = categories.places(column, classes, name).astype(float)[column.array.codes]
-        return values, family.check(values, name, classes)
-    values = numbers(column, "For a categorical outcome use family='binomial' or 'multinomial'.")
-    refuse_infinite(values, name)
-    return values, family.check(values, name, ())
 
 
 def refuse_infinite(values: np.ndarray, name: Any) -> None:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,10 @@ class CompleteRows:
 
     def __len__(self) -> int:
         return int(np.count_nonzero(self.mask))
+
+    def spanning(self, texts: Collection[str]) -> "CompleteRows":
+        """With these factors, since one that was not read still decides which columns the other terms lose."""
+        return replace(self, values=dict.fromkeys(texts, Evaluated({}, True)) | self.values)
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from importlib import import_module
+from itertools import compress
 from typing import Any, TypeVar
 
 import numpy as np
@@ -21,6 +22,7 @@ from causalstats.likelihoods import Likelihood
 from causalstats.progress import long_call, tick
 
 T = TypeVar("T")
+_SUMMARIES = ("moments", "basis", "roots", "grams")
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +30,7 @@ class Samples:
     """The environments or the sources, with the observations used and dropped in each, frequencies counted.
 
     ``unplaced`` counts the rows that were dropped because their environment is missing, or has no complete row.
+    With a grouped binomial outcome, ``counts`` has the trials, and ``groups`` the user's rows, as ``dropped`` does.
     """
 
     kind: str
@@ -37,9 +40,17 @@ class Samples:
     unplaced: int = 0
     weighted: bool = False
     clustered: bool = False
+    two_way: bool = False
+    groups: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def take(self, wanted: np.ndarray) -> "Samples":
+        """Those under a mask."""
+        groups = None if self.groups is None else self.groups[wanted]
+        labels = tuple(compress(self.labels, wanted))
+        return replace(self, labels=labels, counts=self.counts[wanted], dropped=self.dropped[wanted], groups=groups)
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,8 +137,7 @@ class Design:
 
     def with_rows(self, rows: Rows) -> "Design":
         """The same problem on other rows, such as a resample. It finds its own basis."""
-        samples = replace(self.samples, counts=rows.counts(len(self.samples)))
-        return replace(self, samples=samples, parts=(rows,), used=())
+        return replace(self, parts=(rows,), used=())._counted()
 
     def on_basis_of(self, other: "Design") -> "Design":
         """This design, made to use the standardised columns of the one that its rows came from."""
@@ -144,23 +154,23 @@ class Design:
             mask = keep(rows)
             return UsedRows(used.index[used.kept], mask, None if used.offset is None else used.offset[mask])
 
-        def later(function: Callable[..., Any]) -> Callable[..., Any]:
-            return function if self.in_memory else import_module("dask").delayed(function, traverse=False)
+        used = tuple(map(self._later(kept_labels), self.parts, self.used))
+        return replace(self, parts=tuple(map(self._later(kept), self.parts)), used=used)._counted()
 
-        used = tuple(map(later(kept_labels), self.parts, self.used))
-        design, size = replace(self, parts=tuple(map(later(kept), self.parts)), used=used), len(self.samples)
-        counts = design.reduce(lambda rows: rows.counts(size), operator.add)
-        return replace(design, samples=replace(self.samples, counts=counts))
+    def clustered_by_group(self) -> "Design":
+        """The same problem with each group of a grouped binomial as a cluster, unless it has clusters already."""
+        if self.samples.groups is None or self.samples.clustered:
+            return self
+        parts = map(self._later(lambda rows: replace(rows, clusters=rows.groups)), self.parts)
+        design = replace(self, samples=replace(self.samples, clustered=True), parts=tuple(parts))
+        vars(design).update({name: own for name, own in vars(self).items() if name in _SUMMARIES})
+        return design
 
     def without(self, sample: int) -> "Design":
         """The same problem with one sample fewer. The others' summaries are kept, not computed again."""
         rows, others = self.rows.take(self.rows.sample != sample), np.arange(len(self.samples)) != sample
-        labels = self.samples.labels[:sample] + self.samples.labels[sample + 1 :]
-        samples = replace(
-            self.samples, labels=labels, counts=self.samples.counts[others], dropped=self.samples.dropped[others]
-        )
         rows = replace(rows, sample=rows.sample - (rows.sample > sample))
-        design = replace(self, samples=samples, parts=(rows,), used=())
+        design = replace(self, samples=self.samples.take(others), parts=(rows,), used=())
         vars(design)["moments"] = self.moments.take(others)
         return design
 
@@ -209,6 +219,21 @@ class Design:
             stray = [label for label, count in zip(self.samples.labels, counts, strict=True) if count <= 2]
             notes.append(f"Only one or two rows have the environment {listed(stray)}; check that it is not mistyped.")
         return notes
+
+    def _later(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """The function, made to suit the parts."""
+        return function if self.in_memory else import_module("dask").delayed(function, traverse=False)
+
+    def _counted(self) -> "Design":
+        """The design with the counts of the rows that it now has."""
+        size, grouped = len(self.samples), self.samples.groups is not None
+
+        def count(rows: Rows) -> np.ndarray:
+            first = rows.by_group()[0] if grouped else slice(0)
+            return np.array([rows.counts(size), np.bincount(rows.sample[first], minlength=size)])
+
+        counts, groups = self.reduce(count, operator.add)
+        return replace(self, samples=replace(self.samples, counts=counts, groups=groups if grouped else None))
 
     def _by_sample(self, of_roots: Callable[[np.ndarray], np.ndarray], height: int) -> np.ndarray:
         """A matrix for each sample, filled a few at a time so that no second array of that size is needed."""

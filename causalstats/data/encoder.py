@@ -11,6 +11,7 @@ from scipy import sparse
 from causalstats.data import categories, frames, transforms
 from causalstats.data.complete import Columns, CompleteRows, Evaluator
 from causalstats.data.dtypes import Dtype, conform
+from causalstats.data.endog import Outcome
 from causalstats.data.evaluation import Evaluated, evaluate
 from causalstats.data.expressions import expression
 from causalstats.data.terms import (
@@ -26,6 +27,7 @@ from causalstats.data.terms import (
     variables_of,
 )
 from causalstats.exceptions import DataError, listed
+from causalstats.likelihoods import Likelihood
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,14 +59,17 @@ class Encoder:
 
     @classmethod
     def parse(
-        cls, formula: str, frame: Any, reserved: Collection[Any], scope: Mapping[str, Any]
-    ) -> tuple["Encoder", Piece]:
+        cls, formula: str, frame: Any, reserved: Collection[Any], scope: Mapping[str, Any], family: Likelihood
+    ) -> tuple["Encoder", Outcome]:
         """An encoder that has learned nothing yet, and the outcome. A dot is every column but the reserved."""
         if not isinstance(formula, str):
             raise DataError(f"The formula must be text, such as 'y ~ x1 + x2', not {type(formula).__name__}.")
-        outcome, terms = parse(formula, tuple(str(name) for name in frame.columns.tolist() if name not in reserved))
+        left, terms = parse(formula, tuple(str(name) for name in frame.columns.tolist() if name not in reserved))
+        outcome = Outcome.of(left, terms, family)
+        terms = (INTERCEPT, *terms) if family.needs_level and INTERCEPT not in terms else terms
         pieces, available = [piece for term in terms for piece in term], frames.spellings(frames.names(frame))
-        constants, functions, replaced = transforms.borrow(expressions_of([outcome, *pieces]), available, scope)
+        code = expressions_of([*outcome.pieces, *pieces])
+        constants, functions, replaced = transforms.borrow(code, available, scope)
         variables = dict.fromkeys((name for piece in pieces for name in variables_of(piece, available)), "number")
         return cls(terms, variables, constants, replaced=replaced, functions=functions), outcome
 
@@ -134,19 +139,30 @@ class Encoder:
             )
         return matrix
 
-    def encode(self, frame: pd.DataFrame, names: Sequence[str], context: Mapping[str, Any]) -> np.ndarray:
-        """New rows in the training encoding, with NaN throughout each incomplete one."""
+    def encode(
+        self,
+        frame: pd.DataFrame,
+        names: Sequence[str],
+        context: Mapping[str, Any],
+        skipped: Mapping[str, list[str]] | None = None,
+    ) -> np.ndarray:
+        """New rows in the training encoding, with NaN throughout each incomplete one.
+
+        ``skipped`` has the names of the columns of each term that is not to be read; they hold 0.
+        """
         context = {
             name: own for name, own in context.items() if name not in transforms.BUILT_IN or name in self.replaced
         }
-        self._refuse_unusable(context, self.pieces)
-        read = dict.fromkeys(name for piece in self.pieces for name in variables_of(piece, self.variables))
+        wanted = {piece for term in self.built_terms if term_name(term) not in (skipped or ()) for piece in term}
+        pieces = [piece for piece in self.pieces if piece in wanted]
+        self._refuse_unusable(context, pieces)
+        read = dict.fromkeys(name for piece in pieces for name in variables_of(piece, self.variables))
         data = {name: self._new_column(frame, name) for name in read}
         encoder = replace(self, functions={**(self.functions or {}), **context})
-        rows = encoder.evaluator(data).complete(self.pieces, np.ones(len(frame), dtype=bool))
+        rows = encoder.evaluator(data).complete(pieces, np.ones(len(frame), dtype=bool))
         if not len(rows):
             return np.full((len(frame), len(names)), np.nan)
-        matrix = self.matrix(rows, names)
+        matrix = self.matrix(rows.spanning(self.levels), names, skipped)
         if len(rows) == len(frame):
             return matrix
         padded = np.full((len(frame), len(names)), np.nan)

@@ -61,6 +61,7 @@ class Expression:
     Attributes
     ----------
     code : the text with an identifier in place of each quoted name
+    outer_call : the call, if the whole of it is one
     variables : the names that are read as values, and so could be columns, by their identifiers in ``code``
     names, called : every name, and the plain names that are called
     required : the variables without which a row has no value; not ``x`` in ``x.fillna(0)`` or in ``x.shift()``
@@ -78,6 +79,7 @@ class Expression:
             self._tree = ast.parse(self.code, mode="eval")
         except SyntaxError as error:
             raise DataError(f"{text!r} in the formula is not a valid expression.") from error
+        self.outer_call = self._tree.body if isinstance(self._tree.body, ast.Call) else None
         nodes = list(ast.walk(self._tree))
         calls = {node: ast.unparse(node.func) for node in nodes if isinstance(node, ast.Call)}
         verbs = {name.rpartition(".")[2] for name in calls.values() if not name.startswith("contr.")}
@@ -126,6 +128,11 @@ class Expression:
 
 
 expression = lru_cache(maxsize=1024)(Expression)
+
+
+def unaliased(code: str, template: str) -> str:
+    """Part of an expression's ``code``, with each quoted name put back in a template."""
+    return re.sub(_ALIAS + "[0-9a-f]*", lambda match: template.format(_unalias(match[0])), code)
 
 
 def _alias(match: re.Match[str]) -> str:

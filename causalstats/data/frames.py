@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,11 @@ def is_table(data: Any) -> bool:
     if isinstance(data, np.ndarray):
         return data.dtype.names is not None
     return isinstance(data, pd.DataFrame | pd.Series | Mapping) or library(data) in ("polars", "pyarrow")
+
+
+def has_columns(data: Any) -> bool:
+    """Whether ``data`` is a table, and not one of a table library's single columns."""
+    return hasattr(data, "columns") or (isinstance(data, Mapping | np.ndarray) and is_table(data))
 
 
 def as_frame(data: Any, role: str) -> pd.DataFrame:
@@ -98,7 +104,7 @@ def own_index(data: Any) -> pd.Index | None:
 def as_vector(data: Any, role: str, rows: int, index: pd.Index | None) -> pd.Series:
     """One value for each row, with a fresh index. A pandas vector follows ``index``, and any other its position."""
     theirs = own_index(data)
-    data = _from_arrow(data, role)
+    data = pd.Series(data.values, name=data.name) if isinstance(data, _Named) else _from_arrow(data, role)
     if isinstance(data, np.ma.MaskedArray):
         data = pd.DataFrame(data)
     if isinstance(data, pd.MultiIndex):
@@ -108,19 +114,49 @@ def as_vector(data: Any, role: str, rows: int, index: pd.Index | None) -> pd.Ser
         data = data.iloc[:, 0] if isinstance(data, pd.DataFrame) else np.asarray(data)[:, 0]
     elif len(shape) != 1:
         raise DataError(f"{role} must be one column with a value for each row, but its shape is {shape}.")
-    if len(data) != rows:
-        raise DataError(f"{role} has {len(data):,} rows and the covariates have {rows:,}; the lengths must agree.")
+    order = paired(theirs, role, len(data), rows, index)
     vector = pd.Series(data, copy=False)
-    if theirs is not None and index is not None and not theirs.equals(index):
-        if not (theirs.is_unique and index.is_unique) or ((order := theirs.get_indexer(index)) < 0).any():
-            raise DataError(
-                f"The index of {role} does not match that of the covariates, so their rows cannot be paired. "
-                "Give them one index, or pass .to_numpy() to pair them by position."
-            )
-        vector = vector.iloc[order]
+    vector = vector if order is None else vector.iloc[order]
     vector = _without_blank_bytes(_plain(vector))
     vector.name = role if vector.name is None else str(vector.name)
     return vector
+
+
+def paired(theirs: pd.Index | None, role: str, length: int, rows: int, index: pd.Index | None) -> np.ndarray | None:
+    """Where each row of the covariates stands in a vector with the index ``theirs``, or None if in the same place."""
+    if length != rows:
+        raise DataError(f"{role} has {length:,} rows and the covariates have {rows:,}; the lengths must agree.")
+    if theirs is None or index is None or theirs.equals(index):
+        return None
+    if not (theirs.is_unique and index.is_unique) or ((order := theirs.get_indexer(index)) < 0).any():
+        raise DataError(
+            f"The index of {role} does not match that of the covariates, so their rows cannot be paired. "
+            "Give them one index, or pass .to_numpy() to pair them by position."
+        )
+    return order
+
+
+def split(data: Any, role: str) -> list[Any]:
+    """The columns of a table, of a matrix or of a tuple of two; anything else is one column."""
+    if has_columns(data):
+        table = as_frame(data, role)
+        found = [table.iloc[:, at] for at in range(table.shape[1])]
+        return found if own_index(data) is not None else [_Named(column.array, column.name) for column in found]
+    if isinstance(data, np.ndarray) and data.ndim == 2:
+        return list(data.T)
+    is_pair = isinstance(data, tuple | list) and len(data) == 2 and all(np.ndim(own) for own in data)
+    return list(data) if is_pair else [data]
+
+
+@dataclass(frozen=True, eq=False)
+class _Named:
+    """A column of a table without row labels, which is paired by position."""
+
+    values: Any
+    name: Any
+
+    def __len__(self) -> int:
+        return len(self.values)
 
 
 def _plain(column: pd.Series) -> pd.Series:

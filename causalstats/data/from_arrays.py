@@ -1,16 +1,15 @@
-"""A design from an outcome and a matrix, with no intercept added."""
+"""A design from an outcome and a matrix, with no intercept added unless the family needs one."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from causalstats.data import categories, columns, frames
+from causalstats.data import categories, columns, endog, frames
 from causalstats.data.design import Design
 from causalstats.data.dtypes import conform, describe
 from causalstats.data.layout import Layout
-from causalstats.data.matrices import constant_column, incomplete_rows, numeric_matrix
+from causalstats.data.matrices import constant_column, incomplete_rows, numeric_matrix, with_constant
 from causalstats.data.parts import assemble, offset_columns, refuse_empty, refuse_missing, refuse_repeated
 from causalstats.data.source import SideColumns, Source
 from causalstats.exceptions import DataError, listed
@@ -30,17 +29,34 @@ def from_arrays(sources: Sequence[Source], family: Likelihood, drop: bool) -> De
     matrices = [numeric_matrix(own, "exog") for own in given]
     width = matrices[0].shape[1]
     names = _numbered(width, constant_column([matrices[0][:64]])) if first is None else tuple(first.columns)
-    read = [_complete(source, matrix, names, drop) for source, matrix in zip(sources, matrices, strict=True)]
-    endogs, exogs, side, masks = zip(*read, strict=True)
-    declared, dtype = categories.is_factor(endogs[0]), describe(tidy := columns.tidy(endogs[0]))
-    outcome, constant = columns.stack([tidy, *(conform(own, dtype) for own in endogs[1:])]), constant_column(exogs)
-    values, classes = columns.outcome(outcome, family, declared)
-    names = _numbered(width, constant) if first is None else names
+    read = [_complete(source, matrix, names, family, drop) for source, matrix in zip(sources, matrices, strict=True)]
+    outcomes, exogs, side, masks = zip(*read, strict=True)
+    if len({len(own) for own in outcomes}) > 1:
+        raise DataError("The outcome has two columns in one sample and one in another; give all the same form.")
+    stacked = [_stacked(own) for own in zip(*outcomes, strict=True)]
+    outcome, constant = endog.coded(stacked, family, categories.is_factor(outcomes[0][0])), constant_column(exogs)
+    if added := family.needs_level and constant is None:
+        refuse_repeated(names := (*names, "const"))
+        exogs, constant = tuple(map(with_constant, exogs)), width
+    names = _numbered(len(names), constant) if first is None else names
     terms: dict[str, tuple[int, ...]] = {name: (position,) for position, name in enumerate(names)}
-    layout = Layout(str(outcome.name), names, terms, constant, labelled=first is not None).with_outcome(family, classes)
-    environment, offsets = sources[0].column_of("env", side[0], first), offset_columns(sources, side[0], first)
-    layout = replace(layout, environment=environment, offsets=offsets)
-    return assemble(layout, sources, side, masks, values, exogs, absent)
+    layout = Layout(
+        endog.name_of(stacked, family),
+        names,
+        terms,
+        constant,
+        labelled=first is not None,
+        environment=sources[0].column_of("env", side[0], first),
+        offsets=offset_columns(sources, side[0], first),
+        adds_intercept=added,
+    )
+    return assemble(layout.with_outcome(family, outcome.classes), sources, side, masks, outcome, exogs, absent)
+
+
+def _stacked(parts: Sequence[pd.Series]) -> pd.Series:
+    """One of the outcome's columns from every source, in the terms of the first."""
+    first = columns.tidy(parts[0])
+    return columns.stack([first, *(conform(own, describe(first)) for own in parts[1:])])
 
 
 def _like(first: pd.DataFrame, table: pd.DataFrame, source: str) -> tuple[pd.DataFrame, tuple[int, ...]]:
@@ -60,27 +76,24 @@ def _like(first: pd.DataFrame, table: pd.DataFrame, source: str) -> tuple[pd.Dat
 
 
 def _complete(
-    source: Source, exog: np.ndarray, names: Sequence[str], drop: bool
-) -> tuple[pd.Series, np.ndarray, SideColumns, np.ndarray]:
+    source: Source, exog: np.ndarray, names: Sequence[str], family: Likelihood, drop: bool
+) -> tuple[list[pd.Series], np.ndarray, SideColumns, np.ndarray]:
     """The outcome and covariates of the complete rows; the extra columns of all rows; and a mask of the complete."""
     if exog.shape[1] != len(names) or not names:
         raise DataError(
             f"The {source.name} covariates have {exog.shape[1]} columns, where {len(names) or 'some'} are needed. "
             "Pass data frames to match columns by name."
         )
-    index = frames.own_index(source.data)
-    index = frames.own_index(source.endog) if index is None else index
-    given = frames.as_vector(source.endog, "y", len(exog), index)
-    endog = columns.tidy(given)
-    side = source.side_columns(len(exog), index)
+    given = endog.as_columns(source.endog, family, len(exog), source.index)
+    tidy, side = [columns.tidy(column) for column in given], source.side_columns(len(exog), source.index)
     mask, gappy = side.usable(), []
-    for gaps in (incomplete_rows(exog, names), columns.gaps(endog)):
+    for gaps in (incomplete_rows(exog, names), *map(columns.gaps, tidy), endog.empty_groups(tidy, family)):
         mask = mask if gaps is None else mask & ~gaps
     if not mask.all():
-        gappy = [vector.name for vector in (endog, *side.columns.values()) if vector.hasnans]
+        gappy = [vector.name for vector in (*tidy, *side.columns.values()) if vector.hasnans]
         gappy += [names[at] for at in np.flatnonzero(np.isnan(exog[~mask]).any(axis=0)).tolist()]
         refuse_missing(() if drop else gappy)
-        exog, given = exog[mask], columns.take(given, np.flatnonzero(mask))
+        exog, given = exog[mask], [columns.take(column, np.flatnonzero(mask)) for column in given]
     refuse_empty(source, len(mask), len(exog), gappy)
     return given, exog, side, mask
 

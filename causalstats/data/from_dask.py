@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from causalstats.data import categories, columns, frames, limits, transforms
+from causalstats.data import categories, columns, endog, frames, limits, transforms
 from causalstats.data.complete import Columns, CompleteRows
 from causalstats.data.design import Design, Samples, UsedRows
 from causalstats.data.from_frames import FrameRows, Reader, absent_columns, encode_source
 from causalstats.data.layout import Layout
-from causalstats.data.parts import count_environments, count_sources, offset_columns, refuse_empty, with_side_columns
+from causalstats.data.parts import finished, offset_columns, refuse_empty
 from causalstats.data.rows import Rows
-from causalstats.data.source import SIDE_COLUMNS, Source
+from causalstats.data.source import CLUSTERS, SIDE_COLUMNS, Source
+from causalstats.data.tallies import Tally, count_samples
 from causalstats.data.terms import expressions_of
-from causalstats.exceptions import DataError, OptionError
+from causalstats.exceptions import DataError
 from causalstats.likelihoods import Likelihood
 
 
@@ -26,10 +27,8 @@ def from_dask(
     """One pass finds the levels, environments and counts; each later pass encodes the partitions with them."""
     import dask
 
-    if not family.least_squares:
-        raise OptionError(f"family={family.name!r} needs the rows in memory; call .compute() on the Dask DataFrame.")
     given = [source.data if _is_chunked(source) else frames.as_frame(source.data, source.name) for source in sources]
-    reader = Reader.of(formula, given[0], sources[0].reserved, scope, drop)
+    reader = Reader.of(formula, given[0], sources[0].reserved, scope, family, drop)
     _refuse_whole_columns(_whole_columns(reader, learning=_is_chunked(sources[0])))
     bare = [replace(source, data=None) for source in sources]
     workers, partitions, surveys, examples = [], [], [], []
@@ -39,18 +38,18 @@ def from_dask(
         workers.append(_Worker(reader, reader.encoder.functions, bare, number, lacking))
         seen = dask.compute(*_each(_Worker.survey, workers[-1], partitions[-1]), traverse=False)
         gappy = list(dict.fromkeys(name for survey in seen for name in survey.gappy))
-        refuse_empty(source, sum(survey.rows for survey in seen), sum(survey.complete for survey in seen), gappy)
+        refuse_empty(source, sum(survey.rows for survey in seen), sum(survey.tally.complete for survey in seen), gappy)
         surveys.append(seen)
         examples.append(_examples(reader, seen, lacking))
-        columns.outcome(reader.outcome_of(examples[-1]), family)
         reader = reader if number else reader.taught_by(examples[0])
     declared, environment = {name for survey in surveys[0] for name in survey.declared}, sources[0].column_of("env")
-    layout = reader.layout(examples, declared, environment if absorb else None)[0].with_outcome(family, ())
+    outcome = reader.coded(examples, declared)
+    layout = reader.layout(examples, declared, environment if absorb else None)[0].with_outcome(family, outcome.classes)
     layout = replace(layout, environment=environment, offsets=offset_columns(sources))
-    samples, parts = _samples(sources, surveys), []
-    for worker, own, seen in zip(workers, partitions, surveys, strict=True):
-        mean_weight = sum(survey.weight for survey in seen) / sum(survey.complete for survey in seen)
-        ready = replace(worker, reader=reader, layout=layout, samples=samples, mean_weight=mean_weight)
+    tallies = [Tally.merge([survey.tally for survey in seen]) for seen in surveys]
+    samples, parts = count_samples(sources, tallies, outcome.counts is not None), []
+    for worker, own, tally in zip(workers, partitions, tallies, strict=True):
+        ready = replace(worker, reader=reader, layout=layout, samples=samples, mean_weight=tally.mean_weight)
         parts += _each(_Worker.rows, ready, own)
     absent = {worker.number: absent_columns(layout, worker.lacking) for worker in workers if worker.lacking}
     return _with_intercept(
@@ -65,23 +64,16 @@ class _Survey:
     Attributes
     ----------
     rows : its length
-    complete, dropped, weight : the observations that are kept and that are not, and the weight of the former
-    examples : a few complete rows, with every level of every factor among them
+    examples : a few complete rows, with every level of every factor, and every class or kind of event, among them
     state : what transforms learned, if the partition is a whole frame in memory
-    environments, tallies : one row for each label, and (2, labels) its numbers of complete and dropped rows
     """
 
     rows: int
-    complete: int
-    dropped: int
-    weight: float
+    tally: Tally
     gappy: list[Any]
     declared: list[str]
     examples: Columns
     state: dict[str, Any]
-    environments: pd.Series | None
-    tallies: np.ndarray | None
-    environments_declared: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,39 +92,39 @@ class _Worker:
     def survey(self, partition: pd.DataFrame, position: int) -> _Survey:
         read = self._read(partition)
         _refuse_whole_columns(read.entangled)
-        rows, side = read.rows, read.side
-        chosen = [np.arange(min(len(rows), 20))]
-        for value in rows.values.values():
-            if value.factor is not None:
-                chosen.append(np.flatnonzero(~pd.Series(value.factor.array.codes).duplicated())[: limits.SAMPLES + 2])
-        examples = {name: _example(column, np.unique(np.concatenate(chosen))) for name, column in rows.columns.items()}
-        environments = tallies = None
+        rows, side, family = read.rows, read.side, self.reader.family
+        factors = [value.factor.array.codes for value in rows.values.values() if value.factor is not None]
+        outcome = self.reader.outcome_of(rows) if len(rows) else []
+        discrete = family.categorical or family.binary or family.ordered or family.censored
+        factors += outcome[family.censored :] * discrete
+        chosen = [np.flatnonzero(~pd.Series(own).duplicated())[: limits.SAMPLES + 2] for own in factors]
+        few = np.unique(np.concatenate([np.arange(min(len(rows), 20)), *chosen]))
+        examples = {name: _example(column, few) for name, column in rows.columns.items()}
         if (env := side.columns.get("env")) is not None:
-            levels, what = env.dtype.categories, f"The number of environments in {env.name!r}"
+            what = f"The number of environments in {env.name!r}"
             limits.enforce(len(categories.used(env)), limits.SAMPLES, what, "Merge similar ones; is it continuous?")
-            environments = categories.from_codes(np.arange(len(levels)), levels, env.name)
-            tallies = np.array([side.count(mask, True) for mask in (rows.mask, ~rows.mask)])
-        counts = side.rows, side.count(rows.mask), side.count(~rows.mask), side.total_weight(rows.mask)
-        found = read.gappy, read.declared, examples, rows.state
-        return _Survey(*counts, *found, environments, tallies, "env" in side.declared)
+        counts = endog.coded(outcome, family, classes=()).counts if len(outcome) == 2 else None
+        return _Survey(side.rows, Tally.of(side, rows.mask, counts), read.gappy, read.declared, examples, rows.state)
 
     def rows(self, partition: pd.DataFrame, position: int) -> tuple[Rows, UsedRows]:
         assert self.layout is not None and self.samples is not None
-        read = self._read(partition)
-        size, kept, side = len(read.rows), np.flatnonzero(read.rows.mask), read.side.columns
-        exog, endog = np.zeros((0, len(self.layout.names))), np.zeros(0)
-        if size:
-            endog = columns.outcome(self.reader.outcome_of(read.rows), self.layout.likelihood)[0]
-            exog = encode_source(self.layout, read)
-        sample, clusters = np.full(size, self.number, dtype=np.int16), None
-        if "env" in side:
-            sample = categories.numbered(columns.take(side["env"], kept), self.samples.labels).astype(np.int16)
-        if "clusters" in side:
-            clusters = _identifiers(columns.take(side["clusters"], kept), "clusters" in read.side.declared)
-        rows = Rows(endog, exog, sample, clusters=clusters)
-        return with_side_columns(
-            rows, read.side, kept, self.mean_weight, self.layout, self.sources, self.number, position << 32
+        read, layout = self._read(partition), self.layout
+        size, kept, side = len(read.rows), np.flatnonzero(read.rows.mask), read.side
+        given = (
+            self.reader.outcome_of(read.rows) if size else [pd.Series(dtype=float)] * len(self.reader.outcome.pieces)
         )
+        outcome = endog.coded(given, self.reader.family, classes=layout.classes)
+        exog = encode_source(layout, read) if size else np.zeros((0, len(layout.names)))
+        sample = np.full(size, self.number, dtype=np.int16)
+        if "env" in side.columns:
+            sample = categories.numbered(columns.take(side.columns["env"], kept), self.samples.labels).astype(np.int16)
+        clusters: dict[str, Any] = {
+            role: _identifiers(columns.take(side.columns[role], kept), role in side.declared)
+            for role in CLUSTERS
+            if role in side.columns
+        }
+        rows = Rows(outcome.values, exog, sample, **clusters)
+        return finished(rows, outcome, side, kept, self.mean_weight, layout, self.sources, self.number, position << 32)
 
     def _read(self, partition: pd.DataFrame) -> FrameRows:
         reader = replace(self.reader, encoder=replace(self.reader.encoder, functions=self.functions))
@@ -194,21 +186,10 @@ def _example(column: pd.Series, rows: np.ndarray) -> pd.Series:
 
 def _examples(reader: Reader, surveys: Sequence[_Survey], lacking: tuple[str, ...]) -> CompleteRows:
     """A few rows of a source that have all its levels, with the formula evaluated on them."""
-    found = [survey for survey in surveys if survey.complete]
+    found = [survey for survey in surveys if survey.tally.complete]
     data = {name: columns.stack([survey.examples[name] for survey in found]) for name in found[0].examples}
     evaluator = replace(reader.encoder, state=found[0].state).evaluator(data, extend=True)
     return evaluator.complete(reader.pieces(lacking), np.ones(len(next(iter(data.values()))), dtype=bool))
-
-
-def _samples(sources: Sequence[Source], surveys: Sequence[Sequence[Any]]) -> Samples:
-    complete, dropped = np.array([np.sum([(one.complete, one.dropped) for one in own], axis=0) for own in surveys]).T
-    samples = count_sources(sources, complete, dropped)
-    if sources[0].env is None:
-        return samples
-    env = categories.stack([survey.environments for survey in surveys[0]])
-    tallies = np.hstack([survey.tallies for survey in surveys[0]])
-    kept, lost = (np.bincount(env.array.codes, tally).astype(int) for tally in tallies)
-    return count_environments(samples, env.name, env.dtype.categories, kept, lost, surveys[0][0].environments_declared)
 
 
 def _with_intercept(design: Design) -> Design:

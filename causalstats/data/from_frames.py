@@ -7,12 +7,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from causalstats.data import categories, columns, frames, transforms
+from causalstats.data import categories, columns, endog, frames, transforms
 from causalstats.data.complete import Columns, CompleteRows
 from causalstats.data.design import Design
 from causalstats.data.dtypes import Dtype, conform, describe
 from causalstats.data.encoder import Encoder
-from causalstats.data.evaluation import Evaluated
 from causalstats.data.layout import Layout
 from causalstats.data.matrices import constant_column
 from causalstats.data.parts import assemble, offset_columns, refuse_empty, refuse_missing, refuse_repeated
@@ -27,7 +26,7 @@ def from_frames(
 ) -> Design:
     """Evaluate the formula on each frame apart, in the terms of the first, and encode all with one list of levels."""
     given = [frames.as_frame(source.data, source.name) for source in sources]
-    reader = Reader.of(formula, given[0], sources[0].reserved, scope, drop)
+    reader = Reader.of(formula, given[0], sources[0].reserved, scope, family, drop)
     read: list[FrameRows] = []
     for source, frame in zip(sources, given, strict=True):
         own = reader.read(source, frame, reader.unrecorded(frame) if read else (), bool(read))
@@ -35,9 +34,7 @@ def from_frames(
         reader = reader if read else reader.taught_by(own.rows, own.entangled)
         read.append(own)
     first, rows = read[0], [own.rows for own in read]
-    outcomes = [reader.outcome_of(own) for own in rows]
-    declared = reader.outcome[0] in first.declared or first.rows.values[reader.outcome[0]].declared
-    endog, classes = columns.outcome(columns.stack(outcomes), family, declared)
+    outcome = reader.coded(rows, first.declared)
     # A vector of environments may have no name, and still be a factor of the formula.
     factors = (name for name in reader.encoder.variables if absorb and reader.encoder.main_effect(name, first.rows))
     environment = sources[0].column_of("env", first.side, given[0], factors)
@@ -47,7 +44,7 @@ def from_frames(
     layout = replace(layout, intercept=constant_column(exogs), environment=environment, offsets=offsets)
     absent = {number: absent_columns(layout, own.lacking) for number, own in enumerate(read) if own.lacking}
     sides, masks = [own.side for own in read], [own.mask for own in rows]
-    return assemble(layout.with_outcome(family, classes), sources, sides, masks, endog, exogs, absent)
+    return assemble(layout.with_outcome(family, outcome.classes), sources, sides, masks, outcome, exogs, absent)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,23 +75,32 @@ class Reader:
     """
 
     encoder: Encoder
-    outcome: Piece
+    outcome: endog.Outcome
+    family: Likelihood
     names: tuple[str, ...]
     drop: bool
     dtypes: dict[str, Dtype] = field(default_factory=dict)
     spanning: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, formula: str, frame: Any, reserved: Collection[Any], scope: Mapping[str, Any], drop: bool) -> Self:
-        encoder, outcome = Encoder.parse(formula, frame, reserved, scope)
-        available = frames.spellings(frames.names(frame)) if outcome[1] == "python" else ()
-        names = dict.fromkeys([*variables_of(outcome, available), *encoder.variables])
-        return cls(encoder, outcome, tuple(names), drop)
+    def of(
+        cls,
+        formula: str,
+        frame: Any,
+        reserved: Collection[Any],
+        scope: Mapping[str, Any],
+        family: Likelihood,
+        drop: bool,
+    ) -> Self:
+        encoder, outcome = Encoder.parse(formula, frame, reserved, scope, family)
+        available = frames.spellings(frames.names(frame)) if expressions_of(outcome.pieces) else ()
+        names = [name for piece in outcome.pieces for name in variables_of(piece, available)]
+        return cls(encoder, outcome, family, tuple(dict.fromkeys([*names, *encoder.variables])), drop)
 
     def pieces(self, lacking: Collection[str] = ()) -> list[Piece]:
         """The outcome, and the pieces that read none of the lacking variables."""
         recorded = [piece for piece in self.encoder.pieces if not _reads(piece, lacking)]
-        return list(dict.fromkeys([self.outcome, *recorded]))
+        return list(dict.fromkeys([*self.outcome.pieces, *recorded]))
 
     def unrecorded(self, frame: Any) -> tuple[str, ...]:
         """The covariates that a frame lacks or leaves blank. A name that is off in case or spaces is a slip instead."""
@@ -103,7 +109,7 @@ class Reader:
         return tuple(
             name
             for name in self.encoder.variables
-            if not _reads(self.outcome, [name])
+            if not any(_reads(piece, [name]) for piece in self.outcome.pieces)
             and (name.casefold().strip() not in near or (name in names and _is_blank(frame, name)))
         )
 
@@ -123,6 +129,9 @@ class Reader:
             gappy = [column.name for column in (*data.values(), *side.columns.values()) if column.hasnans]
             gappy = gappy or [item.text for item in expressions_of(pieces) if len(rows) < np.count_nonzero(usable)]
             refuse_missing(() if self.drop else gappy)
+        if len(rows) and (empty := endog.empty_groups(self.outcome_of(rows), self.family)) is not None:
+            usable[np.flatnonzero(rows.mask)[empty]] = False
+            rows = evaluator.complete(pieces, usable)
         entangled = evaluator.entangled(pieces, rows) if len(rows) else ()
         if entangled and counts is not None and (counts != 1).any():
             raise DataError(
@@ -130,9 +139,7 @@ class Reader:
                 "scale(), or compute the column before counting."
             )
         declared = [name for name, column in raw.items() if categories.is_factor(column)]
-        # A factor that the frame lacks still decides which columns the other terms lose.
-        rows = replace(rows, values=dict.fromkeys(self.spanning, Evaluated({}, True)) | rows.values)
-        return FrameRows(rows, side, lacking, declared, gappy, entangled)
+        return FrameRows(rows.spanning(self.spanning), side, lacking, declared, gappy, entangled)
 
     def taught_by(self, first: CompleteRows, entangled: tuple[str, ...] = ()) -> Self:
         """The reader for the other frames, with the first one's types and what the transforms learned from it."""
@@ -146,11 +153,19 @@ class Reader:
         spanning = tuple(text for text, value in first.values.items() if value.spans_intercept)
         return replace(self, encoder=encoder, dtypes=dtypes, spanning=spanning)
 
-    def outcome_of(self, rows: CompleteRows) -> pd.Series:
-        parts = rows.values[self.outcome[0]].parts
-        if None not in parts:
-            raise DataError(f"The outcome {self.outcome[0]!r} must be one value for each row.")
-        return parts[None]
+    def outcome_of(self, rows: CompleteRows) -> list[pd.Series]:
+        found = [rows.values[text].parts for text, _ in self.outcome.pieces]
+        if any(None not in parts for parts in found):
+            raise DataError(f"The outcome {self.outcome.name!r} must be one value for each row.")
+        return [parts[None] for parts in found]
+
+    def coded(self, sources: Sequence[CompleteRows], declared: Collection[str]) -> endog.Coded:
+        """The outcome of all sources. ``declared`` names the first one's columns of a categorical dtype."""
+        stacked, text = (
+            [*map(columns.stack, zip(*map(self.outcome_of, sources), strict=True))],
+            self.outcome.pieces[0][0],
+        )
+        return endog.coded(stacked, self.family, text in declared or sources[0].values[text].declared)
 
     def layout(
         self, sources: Sequence[CompleteRows], declared: Collection[str], absorb: str | None
@@ -167,7 +182,7 @@ class Reader:
             if own
         }
         absorbed = encoder.absorbed_names(sources[0])
-        return Layout(self.outcome[0], flat, terms, None, encoder=encoder, absorbed=absorbed), matrix
+        return Layout(self.outcome.name, flat, terms, None, encoder=encoder, absorbed=absorbed), matrix
 
     def _tidy(self, raw: Columns, source: str) -> Columns:
         if not self.dtypes:

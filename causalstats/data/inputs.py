@@ -13,6 +13,7 @@ from causalstats.data.from_arrays import from_arrays
 from causalstats.data.from_dask import from_dask
 from causalstats.data.from_frames import from_frames
 from causalstats.data.source import Source
+from causalstats.data.subset import restricted
 from causalstats.exceptions import OptionError, choose, reject_unknown
 from causalstats.likelihoods import Likelihood, as_likelihood
 
@@ -39,6 +40,11 @@ class Inputs:
         return as_likelihood(self.family)
 
     @cached_property
+    def chosen(self) -> list[Source]:
+        """The sources, each with only the rows of its ``subset``."""
+        return [restricted(source) for source in self.sources]
+
+    @cached_property
     def design(self) -> Design:
         family = self.likelihood
         drop = choose("missing", self.missing, ("raise", "drop")) == "drop"
@@ -49,10 +55,10 @@ class Inputs:
                 f"offset= has no meaning for family={family.name!r}, which has several linear predictors."
             )
         if self.formula is None:
-            return from_arrays(self.sources, family, drop)
+            return from_arrays(self.chosen, family, drop)
         chunked = any(frames.library(source.data) == "dask" for source in self.sources)
         build = from_dask if chunked else from_frames
-        design = build(self.sources, self.formula, self.scope, family, drop, self.absorb)
+        design = build(self.chosen, self.formula, self.scope, family, drop, self.absorb)
         encoder = design.layout.encoder
         assert encoder is not None
         # Keep only what the formula uses, so that a model does not hold its caller's other variables.
@@ -71,7 +77,10 @@ class Inputs:
             groups = per_source(
                 cov_kwds["groups"], [source.name for source in self.sources], [*map(_length, self.sources)]
             )
-            sources = [replace(source, clusters=own) for source, own in zip(self.sources, groups, strict=True)]
+            sources = [
+                replace(source, clusters=own, second_clusters=None)
+                for source, own in zip(self.sources, groups, strict=True)
+            ]
             design = replace(self, sources=sources).design
         if cov_type is None:
             return design, "CR2" if design.samples.clustered else "HC2" if design.samples.weighted else "nonrobust"
@@ -86,6 +95,8 @@ def per_source(given: Any, names: Sequence[str], lengths: Sequence[int] = ()) ->
         return [given] * len(names)
     if isinstance(given, tuple | list) and len(given) == len(names):
         return list(given)
+    if isinstance(given, tuple | list) and len(given) == 2 and all(isinstance(name, str) for name in given):
+        return [given] * len(names)  # The two columns of two-way clusters.
     if lengths and len(given) == sum(lengths):
         # A pandas vector keeps its index, so that a piece that belongs to other rows is refused.
         stacked = given.iloc if frames.own_index(given) is not None else np.asarray(given)

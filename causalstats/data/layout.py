@@ -14,7 +14,7 @@ from scipy.sparse.linalg import splu
 
 from causalstats.data import categories, frames
 from causalstats.data.encoder import Encoder
-from causalstats.data.matrices import incomplete_rows, numeric_matrix
+from causalstats.data.matrices import incomplete_rows, numeric_matrix, with_constant
 from causalstats.data.source import OFFSETS, SideColumns, read_side_column
 from causalstats.data.terms import Term, term_name
 from causalstats.exceptions import DataError, OptionError, listed
@@ -40,6 +40,7 @@ class Layout:
     environment : the name of the column that held the environments, if one did
     offsets : "offset" and "exposure", as far as the model has them, each with the name of its column or None
     absorbed : the names of the columns of the environment's own term, such as ``C(site)``, if they were not built
+    adds_intercept : whether the covariates came without the constant column, which new rows then get too
     own_likelihood : the family, if the user defined it; it is code, and is not saved
     """
 
@@ -54,6 +55,7 @@ class Layout:
     environment: str | None = None
     offsets: dict[str, str | None] = field(default_factory=dict)
     absorbed: tuple[str, ...] = ()
+    adds_intercept: bool = False
     own_likelihood: Likelihood | None = None
 
     @property
@@ -173,23 +175,42 @@ class Layout:
             f"The terms are {listed(self.terms, 20)}."
         )
 
-    def encode(self, data: Any, context: Mapping[str, Any] | None = None) -> tuple[np.ndarray, pd.Index | None]:
-        """New data as a matrix, with NaN throughout each incomplete row, and the row labels that it should carry."""
-        data = self._as_rows(data)
+    def encode(
+        self, data: Any, context: Mapping[str, Any] | None = None, unused: np.ndarray | None = None
+    ) -> tuple[np.ndarray, pd.Index | None]:
+        """New data as a matrix, with NaN throughout each incomplete row, and the row labels that it should carry.
+
+        ``unused`` masks columns that are not wanted. Where a whole term is, it is not read, and its columns hold 0.
+        """
+        data, given = self._as_rows(data), self._given
         index = frames.own_index(data)
+        unused = np.zeros(len(self.names), dtype=bool) if unused is None else unused[: len(self.names)]
         if self.encoder is not None:
-            return self.encoder.encode(data, self.names, context or {}), index
+            skipped = {term: [self.names[at] for at in own] for term, own in self.terms.items() if unused[[*own]].all()}
+            return self.encoder.encode(data, self.names, context or {}, skipped), index
         if index is not None and self.labelled:
-            data = pd.concat([frames.pick(data, name, frames.NEW_DATA) for name in self.names], axis=1)
+            blank = pd.Series(np.zeros(len(data)))
+            read = [
+                blank if skip else frames.pick(data, name, frames.NEW_DATA)
+                for name, skip in zip(given, unused, strict=False)
+            ]
+            data = pd.concat(read, axis=1)
         matrix = numeric_matrix(data, frames.NEW_DATA)
-        if matrix.shape[1] != len(self.names):
-            raise DataError(f"The model has {len(self.names)} columns and the data to predict from {matrix.shape[1]}.")
+        if matrix.shape[1] != len(given):
+            raise DataError(f"The model has {len(given)} columns and the data to predict from {matrix.shape[1]}.")
+        matrix = with_constant(matrix) if self.adds_intercept else matrix
+        matrix = np.where(unused, 0.0, matrix) if unused.any() else matrix
         incomplete = incomplete_rows(matrix, self.names)
         return (matrix if incomplete is None else np.where(incomplete[:, None], np.nan, matrix)), index
 
+    @property
+    def _given(self) -> tuple[str, ...]:
+        """The columns that the user passed."""
+        return self.names[: len(self.names) - self.adds_intercept]
+
     def _as_rows(self, data: Any) -> Any:
         """New data as a frame or a matrix. A Series or a vector is one row, unless the model has one column."""
-        wanted = self.encoder.variables if self.encoder else self.names
+        wanted = self.encoder.variables if self.encoder else self._given
         if isinstance(data, pd.Series) and (
             len(wanted) > 1 or (data.name not in wanted and data.index.isin(wanted).any())
         ):

@@ -37,6 +37,11 @@ def numeric_matrix(data: Any, role: str) -> np.ndarray:
     return matrix
 
 
+def with_constant(matrix: np.ndarray) -> np.ndarray:
+    """A copy with a last column of ones."""
+    return np.concatenate([matrix, np.ones((len(matrix), 1), matrix.dtype)], axis=1)
+
+
 def incomplete_rows(matrix: np.ndarray, names: Sequence[str]) -> np.ndarray | None:
     """A mask of the rows with a missing value, or None if there are none. An infinite value is an error."""
     with np.errstate(over="ignore", invalid="ignore"):

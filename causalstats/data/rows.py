@@ -31,6 +31,9 @@ class Rows:
     offset : (rows,) to be added to the linear predictor, or None. For least squares it has left ``endog`` instead.
     positions : (rows,) where each row stands in its source's frame or Dask partition; None with only one source
     follow_up : (rows, 2) a censored outcome's time and event, or None. ``endog`` is then its log-rank score.
+    second_clusters : (rows,) as ``clusters``, where rows are clustered in two ways
+    groups : (rows,) for a grouped binomial outcome, an identifier of the user's row, or None. Each has a row for its
+        events and then one for its non-events, with their numbers as ``frequencies``, unless a number is 0.
     """
 
     endog: np.ndarray
@@ -42,6 +45,8 @@ class Rows:
     offset: np.ndarray | None = None
     positions: np.ndarray | None = None
     follow_up: np.ndarray | None = None
+    second_clusters: np.ndarray | None = None
+    groups: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.endog)
@@ -71,6 +76,13 @@ class Rows:
             "Use a sample of them.",
         )
         return replace(self, frequencies=None).take(np.repeat(np.arange(len(self)), self.frequencies.astype(np.intp)))
+
+    def by_group(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each group of a grouped binomial: the position of its first row, its events and its trials."""
+        assert self.groups is not None
+        first = np.flatnonzero(np.append(True, self.groups[1:] != self.groups[:-1])[: len(self)])
+        trials = self.frequencies_at()
+        return first, np.add.reduceat(trials * self.endog, first), np.add.reduceat(trials, first)
 
     def counts(self, samples: int) -> np.ndarray:
         """(samples,) the number of observations in each sample."""

@@ -95,6 +95,7 @@ MODEL = Section("model", _model, check=_check_model, fields=[
     Field("environment", Maybe(TEXT), "The column that held the environments", default=None),
     Field("offsets", Named(Maybe(TEXT), key=OneOf(*OFFSETS)), "The column of each kind of offset", default={}),
     Field("absorbed", List(TEXT), "The columns that the absorbed factor would have", default=()),
+    Field("adds_intercept", FLAG, "Whether the last column is a constant that new rows come without", default=False),
 ])
 
 _COUNTS = List(COUNT, "samples", into=np.array)
@@ -106,5 +107,7 @@ SAMPLES = Section("samples", Samples, check=_check_samples, fields=[
     Field("unplaced", COUNT, "Dropped rows that belong to none of them"),
     Field("weighted", FLAG, "Whether the rows had weights"),
     Field("clustered", FLAG, "Whether the rows had clusters"),
+    Field("two_way", FLAG, "Whether they had two kinds", default=False),
+    Field("groups", Maybe(_COUNTS), "The groups used in each, if `rows` counts binomial trials", default=None),
 ])
 # fmt: on

@@ -11,7 +11,8 @@ from causalstats.data import categories, columns, frames
 from causalstats.exceptions import DataError
 
 OFFSETS = ("offset", "exposure")
-SIDE_COLUMNS = ("env", "weights", "clusters", "freq_weights", *OFFSETS)
+CLUSTERS = ("clusters", "second_clusters")
+SIDE_COLUMNS = ("env", "weights", *CLUSTERS, "freq_weights", *OFFSETS)
 _MOST_ROWS = 2**53
 _HEAVIEST = 1e250  # So that their sum is finite.
 
@@ -21,7 +22,7 @@ class Source:
     """What the user passed for one table.
 
     ``data`` is the frame for a formula, or else the covariates, with ``endog`` beside them. The fields from ``env`` on
-    are vectors or, with a formula, column names.
+    are vectors or, with a formula, column names. Two ``clusters`` are split, and the second is ``second_clusters``.
     """
 
     name: str
@@ -33,16 +34,34 @@ class Source:
     freq_weights: Any = None
     offset: Any = None
     exposure: Any = None
+    subset: Any = None
+    second_clusters: Any = None
 
     def __post_init__(self) -> None:
+        given = self.clusters
+        named = isinstance(given, list | tuple) and len(given) <= 2 and any(isinstance(own, str) for own in given)
+        if len(ways := list(given) if named else frames.split(given, "clusters")) > 2:
+            raise DataError(
+                f"clusters must be one column or two, with a row for each of the data's; it has {len(ways)}."
+            )
+        vars(self).update(zip(CLUSTERS, ways, strict=False))
         for role, given in vars(self).items():
             object.__setattr__(self, role, frames.snapshot(given))
+
+    @property
+    def index(self) -> pd.Index | None:
+        """The row labels of the table, or else of the outcome."""
+        index = frames.own_index(self.data)
+        return (
+            frames.own_index(self.endog[0] if isinstance(self.endog, tuple) else self.endog) if index is None else index
+        )
 
     @property
     def reserved(self) -> list[Any]:
         """The names of the columns that are not covariates."""
         side = (getattr(self, role) for role in SIDE_COLUMNS)
-        return [given if isinstance(given, str) else getattr(given, "name", None) for given in side]
+        names = [given if isinstance(given, str) else getattr(given, "name", None) for given in side]
+        return [*names, self.subset] if isinstance(self.subset, str) else names
 
     def side_columns(self, rows: int, index: pd.Index | None, frame: pd.DataFrame | None = None) -> "SideColumns":
         """Read and check the columns beside the covariates."""
@@ -108,22 +127,6 @@ class SideColumns:
                 mask &= vector.notna().to_numpy() if role in OFFSETS else vector.to_numpy() > 0
         return mask
 
-    def count(self, mask: np.ndarray, by_environment: bool = False) -> Any:
-        """How many observations the rows under a mask stand for. A row whose count is missing stands for one."""
-        counts = self.values("freq_weights", mask)
-        counts = None if counts is None else np.nan_to_num(counts, nan=1.0)
-        if not by_environment:
-            return np.count_nonzero(mask) if counts is None else int(counts.sum())
-        env = self.columns["env"].array
-        return categories.tally(env.codes if mask.all() else env.codes[mask], len(env.categories), counts)
-
-    def total_weight(self, mask: np.ndarray) -> float:
-        """The sum of the sampling weights of those observations."""
-        weights, counts = self.values("weights", mask), self.values("freq_weights", mask)
-        if weights is None:
-            return float(self.count(mask))
-        return float(weights.sum() if counts is None else weights @ counts)
-
     def offset(self, kept: Any = slice(None)) -> np.ndarray | None:
         """The offset plus the logarithm of the exposure, or None if there is neither."""
         offset, exposure = (self.values(role, kept) for role in OFFSETS)
@@ -134,7 +137,7 @@ class SideColumns:
 
 def read_side_column(role: str, vector: pd.Series) -> pd.Series:
     """One such column, checked, with NaN where it is missing."""
-    if role in ("env", "clusters"):
+    if role in ("env", *CLUSTERS):
         return categories.as_labels(vector)
     name, values = vector.name, columns.numbers(vector)
     columns.refuse_infinite(values, name)

@@ -30,8 +30,8 @@ _Product = tuple[float, list[tuple[str, bool]]]
 
 
 @lru_cache(maxsize=256)
-def parse(formula: str, available: tuple[str, ...]) -> tuple[Piece, tuple[Term, ...]]:
-    """The outcome and the terms. A dot stands for the available columns."""
+def parse(formula: str, available: tuple[str, ...]) -> tuple[tuple[Term, ...], tuple[Term, ...]]:
+    """The terms on the left and on the right. A dot stands for the available columns."""
     try:
         parsed: Any = Formula(formula, _context={"__formulaic_variables_available__": available})
     except (FormulaicError, SyntaxError) as error:
@@ -47,11 +47,7 @@ def parse(formula: str, available: tuple[str, ...]) -> tuple[Piece, tuple[Term, 
         tuple(tuple((factor.expr, factor.eval_method.value) for factor in term.factors) for term in side or ())
         for side in sides
     )
-    if len(left) > 1 or len(left[0]) > 1 or left[0][0][1] == "literal":
-        raise DataError(f"The formula {formula!r} must have one outcome; put a name with spaces in `backticks`.")
-    if left[0] in right:
-        raise DataError(f"The outcome {left[0][0][0]!r} is also on the right of the formula; remove it there.")
-    return left[0][0], right
+    return left, right
 
 
 def term_name(term: Sequence[Piece]) -> str:

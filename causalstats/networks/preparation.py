@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from causalstats.data import Design, Layout, Rows, columns, frames
+from causalstats.data.endog import coded
 from causalstats.exceptions import DataError, OptionError, listed
 
 Environments = list[Rows]
@@ -131,7 +132,7 @@ def read_validation(validation: Any, layout: Layout) -> Rows:
         raise DataError("validation is empty or has missing values (NaN); pass complete rows.")
     outcome = outcome[complete]
     if not layout.classes:
-        values = columns.outcome(outcome, layout.likelihood)[0]
+        values = coded([outcome], layout.likelihood, classes=()).values
     else:
         numbers = {label: number for number, label in enumerate(layout.classes)}
         if unseen := [label for label in outcome.unique() if label not in numbers]:
