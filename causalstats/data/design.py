@@ -17,7 +17,7 @@ from causalstats.data.layout import Layout
 from causalstats.data.moments import Moments
 from causalstats.data.rows import Index, Rows, in_batches
 from causalstats.data.terms import term_name
-from causalstats.exceptions import listed
+from causalstats.exceptions import DataError, listed
 from causalstats.likelihoods import Likelihood
 from causalstats.progress import long_call, tick
 
@@ -134,6 +134,24 @@ class Design:
         import dask
 
         return dask.compute(*self.used, traverse=False)
+
+    def refuse_changed(self) -> None:
+        """Raise if the caller's arrays were edited since they were summarised. Call it before reading them later."""
+        if not self.in_memory or "moments" not in vars(self):
+            return
+        moments, found = self.moments, np.zeros((2, len(self.layout.names) + 1))
+        centre = moments.weight @ moments.mean / moments.weight.sum()
+        for rows in self.parts:
+            for factors, sums in zip(
+                (rows.weights_at(), rows.weights_at() * (rows.endog - centre[-1])), found, strict=True
+            ):
+                sums += np.append(np.einsum("n,ni->i", factors, rows.exog), factors @ rows.endog)
+        apart = moments.mean - centre
+        products = (moments.weight * apart[:, -1]) @ apart + np.einsum("sk,ski->i", moments.root[..., -1], moments.root)
+        squares = moments.weight @ moments.mean**2 + np.einsum("ski,ski->i", moments.root, moments.root)
+        sizes = np.sqrt(np.outer([moments.weight.sum(), squares[-1]], squares))
+        if not np.all(np.abs(found - [moments.weight @ moments.mean, products]) <= 1e-9 * sizes):
+            raise DataError("The data were changed in place after the model was built; build and fit it again.")
 
     def with_rows(self, rows: Rows) -> "Design":
         """The same problem on other rows, such as a resample. It finds its own basis."""

@@ -153,6 +153,7 @@ class Encoder:
         context = {
             name: own for name, own in context.items() if name not in transforms.BUILT_IN or name in self.replaced
         }
+        skipped = skipped if self.dtypes else None  # A file of format 1 keeps the predictions that it was saved with.
         wanted = {piece for term in self.built_terms if term_name(term) not in (skipped or ()) for piece in term}
         pieces = [piece for piece in self.pieces if piece in wanted]
         self._refuse_unusable(context, pieces)

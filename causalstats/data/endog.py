@@ -225,5 +225,6 @@ def _refuse_unordered(column: pd.Series) -> None:
     if not known:
         raise DataError(
             f"The ordinal outcome {column.name!r} has {holds}, with no declared order of classes. Declare it, as with "
-            "pd.Categorical(values, categories=[lowest, ..., highest], ordered=True), or code it as whole numbers."
+            "pd.Categorical(values, categories=[lowest, ..., highest], ordered=True) or a polars Enum, or code it "
+            "as whole numbers."
         )

@@ -11,6 +11,7 @@ import pandas as pd
 from causalstats.exceptions import DataError, listed
 
 NEW_DATA = "The data to predict from"
+_COPIED_CELLS = 2**17
 _COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 
 
@@ -53,7 +54,9 @@ def as_frame(data: Any, role: str) -> pd.DataFrame:
 
 
 def snapshot(data: Any) -> Any:
-    """A pandas object that the caller's later edits do not reach. It is free where pandas copies on write."""
+    """A pandas object or a small array that the caller's later edits do not reach, at next to no cost."""
+    if isinstance(data, np.ndarray):
+        return data.copy(order="K") if data.size <= _COPIED_CELLS else data
     return data if own_index(data) is None else data.copy(deep=not _COPY_ON_WRITE)
 
 

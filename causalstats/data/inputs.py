@@ -1,11 +1,12 @@
 """From what the user passed to a design, with one mask for the missing rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from causalstats.data import frames
 from causalstats.data.design import Design
@@ -74,14 +75,7 @@ class Inputs:
         reject_unknown(cov_kwds or (), ["groups"])
         design = self.design
         if cov_kwds:
-            groups = per_source(
-                cov_kwds["groups"], [source.name for source in self.sources], [*map(_length, self.sources)]
-            )
-            sources = [
-                replace(source, clusters=own, second_clusters=None)
-                for source, own in zip(self.sources, groups, strict=True)
-            ]
-            design = replace(self, sources=sources).design
+            design = replace(self, sources=with_columns(self.sources, clusters=cov_kwds["groups"])).design
         if cov_type is None:
             return design, "CR2" if design.samples.clustered else "HC2" if design.samples.weighted else "nonrobust"
         if choose("cov_type", cov_type, COVARIANCE_TYPES) in ("CR2", "cluster") and not design.samples.clustered:
@@ -89,22 +83,41 @@ class Inputs:
         return design, cov_type
 
 
-def per_source(given: Any, names: Sequence[str], lengths: Sequence[int] = ()) -> list[Any]:
-    """Weights and the like for each source, from one column name, one item for each source, or one stacked vector."""
-    if given is None or isinstance(given, str) or len(names) == 1:
-        return [given] * len(names)
-    if isinstance(given, tuple | list) and len(given) == len(names):
+def with_columns(sources: Sequence[Source], **columns: Any) -> list[Source]:
+    """The sources with weights and the like, each a column name, one item for each source, or one stacked vector."""
+    given = {role: _per_source(role, own, sources) for role, own in columns.items() if own is not None}
+    if "clusters" in given:
+        given["second_clusters"] = [None] * len(sources)
+    return [
+        replace(own, **{role: given[role][at] for role in given}) if given else own for at, own in enumerate(sources)
+    ]
+
+
+def _per_source(role: str, given: Any, sources: Sequence[Source]) -> list[Any]:
+    if isinstance(given, str) or len(sources) == 1 or (role == "clusters" and _is_two_way(given, sources)):
+        return [given] * len(sources)
+    if isinstance(given, tuple | list) and len(given) == len(sources):
         return list(given)
-    if isinstance(given, tuple | list) and len(given) == 2 and all(isinstance(name, str) for name in given):
-        return [given] * len(names)  # The two columns of two-way clusters.
-    if lengths and len(given) == sum(lengths):
+    lengths = [_length(source) for source in sources]
+    if all(lengths) and isinstance(given, Sized) and len(given) == sum(lengths):
         # A pandas vector keeps its index, so that a piece that belongs to other rows is refused.
-        stacked = given.iloc if frames.own_index(given) is not None else np.asarray(given)
+        stacked = given.iloc if isinstance(given, pd.Series | pd.DataFrame) else np.asarray(given)
         return [stacked[end - length : end] for length, end in zip(lengths, np.cumsum(lengths), strict=True)]
-    raise OptionError(
-        f"Give weights, clusters and offsets as a column name, or one for each source in order ({', '.join(names)})."
+    names = ", ".join(str(source.name) for source in sources)
+    raise OptionError(f"Give {role} as a column name, or one for each source in order ({names}).")
+
+
+def _is_two_way(given: Any, sources: Sequence[Source]) -> bool:
+    """Whether this is a list of two columns that every frame has. A tuple has one for each source."""
+    if not isinstance(given, list) or not all(isinstance(name, str) for name in given) or len(set(given)) != 2:
+        return False
+    tables = (
+        own.data if frames.library(own.data) == "dask" else frames.as_frame(own.data, own.name) for own in sources
     )
+    return len(given) == 2 and all(set(given) <= set(frames.names(table)) for table in tables)
 
 
 def _length(source: Source) -> int:
-    return 0 if frames.library(source.data) == "dask" else len(source.data)
+    """The number of rows, or 0 if it is not known yet."""
+    data = frames.as_frame(source.data, source.name) if frames.is_table(source.data) else source.data
+    return len(data) if isinstance(data, Sized) and frames.library(data) != "dask" else 0

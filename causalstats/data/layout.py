@@ -175,16 +175,16 @@ class Layout:
             f"The terms are {listed(self.terms, 20)}."
         )
 
-    def encode(
-        self, data: Any, context: Mapping[str, Any] | None = None, unused: np.ndarray | None = None
-    ) -> tuple[np.ndarray, pd.Index | None]:
-        """New data as a matrix, with NaN throughout each incomplete row, and the row labels that it should carry.
+    def encode(self, data: Any, context: Mapping[str, Any] | None = None) -> tuple[np.ndarray, pd.Index | None]:
+        """New data as a matrix, with NaN throughout each incomplete row, and the row labels that it should carry."""
+        return self.encode_without(np.zeros(len(self.names), dtype=bool), data, context)
 
-        ``unused`` masks columns that are not wanted. Where a whole term is, it is not read, and its columns hold 0.
-        """
+    def encode_without(
+        self, unused: np.ndarray, data: Any, context: Mapping[str, Any] | None = None
+    ) -> tuple[np.ndarray, pd.Index | None]:
+        """As ``encode``, but a term whose columns are all under the mask ``unused`` is not read, and holds 0."""
         data, given = self._as_rows(data), self._given
         index = frames.own_index(data)
-        unused = np.zeros(len(self.names), dtype=bool) if unused is None else unused[: len(self.names)]
         if self.encoder is not None:
             skipped = {term: [self.names[at] for at in own] for term, own in self.terms.items() if unused[[*own]].all()}
             return self.encoder.encode(data, self.names, context or {}, skipped), index

@@ -31,7 +31,8 @@ class Model:
 
     Parameters
     ----------
-    endog : (rows,) the outcome. Classes may be 0/1, booleans or labels.
+    endog : (rows,) the outcome. Classes may be 0/1, booleans or labels. Two columns are a time and an event, or a
+        group's numbers of events and of non-events.
     exog : (rows, columns) array or frame of numbers. As in statsmodels, no intercept is added.
     env : (rows,) each row's environment, by any labels
     exogenous : names, formula terms or positions of columns known not to be effects of the outcome or confounded with
@@ -40,8 +41,10 @@ class Model:
     predictor : ``causalstats.MLP`` or another ``causalstats.Predictor``, in place of a linear model
     weights : (rows,) sampling weights, whose scale changes nothing
     clusters : (rows,) labels of groups whose rows are dependent. They make "CR2" the default ``cov_type``.
+        Two columns, such as firm and year, cluster the rows in both ways.
     freq_weights : (rows,) how many identical observations each row stands for
     offset, exposure : (rows,) added to the linear predictor; the exposure, which is for rates, as its logarithm
+    subset : the rows to use, as a condition for each or as labels of the index
     missing : "raise", or "drop" to leave out incomplete rows
     """
 
@@ -64,9 +67,10 @@ class Model:
         freq_weights: Any = None,
         offset: Any = None,
         exposure: Any = None,
+        subset: Any = None,
         missing: str = "raise",
     ) -> None:
-        source = Source("data", exog, endog, env, weights, clusters, freq_weights, offset, exposure)
+        source = Source("data", exog, endog, env, weights, clusters, freq_weights, offset, exposure, subset)
         self._read(Inputs([source], family, missing), exogenous, predictor)
 
     @classmethod
@@ -84,15 +88,16 @@ class Model:
         freq_weights: Any = None,
         offset: Any = None,
         exposure: Any = None,
+        subset: Any = None,
         missing: str = "drop",
     ) -> Self:
         """A model from a formula such as ``"y ~ dose + C(site)"`` and a pandas, polars or Dask frame.
 
-        ``env``, ``weights``, ``clusters``, ``freq_weights``, ``offset`` and ``exposure`` are column names or vectors.
-        A row with a missing value in any of them, or in a term, is dropped and counted in the summary.
+        ``env``, ``weights``, ``clusters``, ``freq_weights``, ``offset``, ``exposure`` and ``subset`` are column names
+        or vectors. A row with a missing value in any of them, or in a term, is dropped and counted in the summary.
         """
         model = cls.__new__(cls)
-        source = Source("data", data, None, env, weights, clusters, freq_weights, offset, exposure)
+        source = Source("data", data, None, env, weights, clusters, freq_weights, offset, exposure, subset)
         model._read(Inputs([source], family, missing, formula, caller_scope()), exogenous, predictor)
         return model
 

@@ -1,5 +1,6 @@
 """The results that every estimator for several environments has."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -78,6 +79,14 @@ class EnvironmentResults(Results):
     @property
     def _diagnostics(self) -> Any:
         return self.diagnostics or self._data().diagnostics  # type: ignore[attr-defined]
+
+    def _encode(self, exog: Any, context: Mapping[str, Any] | None) -> tuple[np.ndarray, pd.Index | None]:
+        return self.layout.encode_without(self._unused(), exog, context)
+
+    def _unused(self) -> np.ndarray:
+        """The columns that the fit left out. A collinear one is still read, to see that new rows are like the old."""
+        coefficients = self.coefficients.reshape(self.layout.outputs, -1)[:, : len(self.layout.names)]
+        return np.count_nonzero(np.vstack([coefficients, self._aliases]), axis=0) == 0
 
     def _by_environment(self, values: np.ndarray) -> pd.DataFrame:
         index = pd.Index(self.samples.labels, name="environment", tupleize_cols=False)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from causalstats.data import Source, frames, limits
-from causalstats.data.inputs import per_source
+from causalstats.data.inputs import with_columns
 from causalstats.exceptions import DataError, listed
 
 _MOST_SOURCES, _MOST_DIFFERENCES = 100, 3000
@@ -46,14 +46,9 @@ def is_fit(given: Any) -> bool:
 
 def sources(given: dict[Any, Any], *extras: Any) -> list[Source]:
     """``given`` has each sample's outcome, or None, and its table."""
-    labels, tables = list(given), [table for _, table in given.values()]
-    sized = all(hasattr(table, "__len__") and frames.library(table) != "dask" for table in tables)
-    lengths, names = [len(table) for table in tables] if sized else [], list(map(str, labels))
-    columns = [per_source(own, names, lengths) for own in extras]
-    return [
-        Source(label, table, endog, None, *own)
-        for (label, (endog, table)), *own in zip(given.items(), *columns, strict=True)
-    ]
+    tables = [Source(label, table, endog) for label, (endog, table) in given.items()]
+    roles = ("weights", "clusters", "freq_weights", "offset", "exposure", "subset")
+    return with_columns(tables, **dict(zip(roles, extras, strict=True)))
 
 
 def refuse_too_many(sources: int, columns: int) -> None:

@@ -31,8 +31,9 @@ class MatrixWeighted:
         Shapes (rows,) and (rows, columns). Frames are matched by column name. No intercept is added.
     observational : (endog, exog), or several in a list or a dictionary
     family : "gaussian", "binomial", "poisson" or a ``Likelihood`` with one linear predictor
-    weights, clusters, freq_weights, offset, exposure : one vector for each sample, optional
-        The experiment's comes first, and any may be None. The samples never share a cluster.
+    weights, clusters, freq_weights, offset, exposure, subset : one vector for each sample, optional
+        The experiment's comes first, and any may be None. The samples never share a cluster. Two columns of
+        clusters, or with a formula a list of two names that every frame has, cluster the rows in both ways.
     treatment : names, terms or positions, optional
         It heads the summary, a prognostic score does not read it, and the adaptive weight judges its bias apart from
         the covariates'. If it is not given, the summary starts with the first term that varies only in the
@@ -66,6 +67,7 @@ class MatrixWeighted:
         freq_weights: Any = None,
         offset: Any = None,
         exposure: Any = None,
+        subset: Any = None,
         treatment: Any = None,
         prognostic: Any = None,
         missing: str = "raise",
@@ -74,7 +76,7 @@ class MatrixWeighted:
         for label, pair in given.items():
             if not isinstance(pair, tuple | list) or len(pair) != 2:
                 raise DataError(f"{label} must be a pair (endog, exog); for a data frame, use from_formula.")
-        sources = arguments.sources(given, weights, clusters, freq_weights, offset, exposure)
+        sources = arguments.sources(given, weights, clusters, freq_weights, offset, exposure, subset)
         self._read(Inputs(sources, family, missing), treatment, prognostic)
 
     @classmethod
@@ -90,6 +92,7 @@ class MatrixWeighted:
         freq_weights: Any = None,
         offset: Any = None,
         exposure: Any = None,
+        subset: Any = None,
         treatment: Any = None,
         prognostic: Any = None,
         missing: str = "drop",
@@ -112,7 +115,10 @@ class MatrixWeighted:
             label: (None, frame)
             for label, frame in arguments.labelled(interventional, observational, arguments.is_frame).items()
         }
-        model, sources = cls.__new__(cls), arguments.sources(given, weights, clusters, freq_weights, offset, exposure)
+        model, sources = (
+            cls.__new__(cls),
+            arguments.sources(given, weights, clusters, freq_weights, offset, exposure, subset),
+        )
         model._read(Inputs(sources, family, missing, formula, caller_scope()), treatment, prognostic)
         return model
 
@@ -235,7 +241,7 @@ class MatrixWeighted:
             return combine.from_estimates(data, self._with_treatment(chosen, columns), columns)
         (design, kind), remarks = data.for_covariance(cov_type, cov_kwds), []
         columns = treatment.find(design.layout, self._treatment, treatment.fixed_outside(design))
-        table = treatment.ExperimentTable(data.sources[0].data, design.parts)
+        table = treatment.ExperimentTable(data.chosen[0].data, design.parts)
         if self._prognostic is not None:
             withheld = treatment.withheld(design, columns, self._treatment is not None)
             design = prognostic.with_score(design, self._prognostic, withheld, options.get("seed") or 0)

@@ -7,8 +7,6 @@ import numpy as np
 import pandas as pd
 
 from causalstats.data import Design, Rows
-from causalstats.data.moments import Moments
-from causalstats.exceptions import DataError
 from causalstats.inference.covariance import CLUSTERED, POWERS, sandwich, small_sample, summed_squares
 from causalstats.inference.leverage import inflation
 from causalstats.solvers.sums import weighted_products
@@ -34,9 +32,7 @@ class Population:
 
     @classmethod
     def of(cls, design: Design, rows: Rows) -> "Population":
-        spread = np.linalg.norm(design.moments.root, axis=(0, 1)) / np.sqrt(design.moments.weight.sum())
-        if not np.allclose(Moments.of(design.rows, len(design.samples)).mean, design.moments.mean, 1e-9, 1e-9 * spread):
-            raise DataError("The data were changed in place after the fit; fit the model again before a bootstrap.")
+        design.refuse_changed()
         values = np.column_stack([design.basis.standardise(rows), design.basis.outcome(rows)])
         rank = np.lexsort((design.moments.mean[:, -1], design.samples.counts)).argsort()
         key = np.round(np.arcsinh(values).sum(axis=1) + np.e * values[:, -1], 7)

@@ -252,12 +252,16 @@ class Results(Uncertain):
             return wald_results(difference, covariance, self.df, use_f)
         return wald_results(difference, covariance, self._freedom.joint(contrasts), use_f, hotelling=True)
 
+    def _encode(self, exog: Any, context: Mapping[str, Any] | None) -> tuple[np.ndarray, pd.Index | None]:
+        """New rows as the layout's columns, as far as a prediction needs them."""
+        return self.layout.encode(exog, context)
+
     def _linear_predictor(
         self, exog: Any, context: Mapping[str, Any] | None, offset: Any, exposure: Any
     ) -> tuple[np.ndarray, pd.Index | None]:
         """(rows, outputs) for ``predict``, and the index of new rows that have one."""
         if exog is not None:
-            (matrix, index), shift = self.layout.encode(exog, context), self.layout.offset_of(exog, offset, exposure)
+            (matrix, index), shift = self._encode(exog, context), self.layout.offset_of(exog, offset, exposure)
         elif offset is None and exposure is None:
             design = self._data().design
             matrix, index, shift = design.rows.exog, None, design.offset

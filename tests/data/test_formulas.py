@@ -69,7 +69,10 @@ def test_predict_goes_by_name_and_keeps_missing_rows_in_place(estimator):
     results = estimator.fit(DATA, "y ~ center(x) + np.sqrt(k) + g + C(flag) + z")
     whole = results.predict(DATA)
     new = DATA[DATA.g == "c"].head(6).iloc[::-1, ::-1].drop(columns="y")
-    expected = whole[new.index].mask([True, False, True, False, True, False])
+    # A missing value matters only in a term that the fit kept.
+    params = results.params if estimator.predictor is None else pd.Series(1, results.layout.names)
+    x, g, k = (params.filter(like=term).any() for term in ("center(x)", "g[", "sqrt(k)"))
+    expected = whole[new.index].mask([x, False, g, False, k, False])
     new = with_value(with_value(with_value(new, "x", [0], None), "g", [2], None), "k", [4], -1.0)
     for frame in (new, new.convert_dtypes(), new.astype({"g": "category", "flag": int}), pl.from_pandas(new)):
         assert_allclose(results.predict(frame), expected, rtol=1e-5)
@@ -83,8 +86,8 @@ def test_predict_without_a_formula(estimator):
     results = estimator.fit_arrays(DATA)
     expected = results.predict(DATA[COVARIATES].to_numpy(float)[:3]) * [1, np.nan, 1]
     assert_allclose(results.predict(with_value(DATA.iloc[:3, ::-1], "x", [1], np.nan)), expected, rtol=1e-5)
-    with pytest.raises(cs.DataError, match="no column 'z'"):
-        results.predict(DATA.drop(columns="z"))
+    with pytest.raises(cs.DataError, match="no column 'x'"):
+        results.predict(DATA.drop(columns="x"))
 
 
 @over(ROUTES)

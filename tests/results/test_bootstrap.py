@@ -163,8 +163,8 @@ def test_other_families(data):
 
 
 def test_data_changed_after_the_fit_are_refused():
-    x = np.random.default_rng(0).normal(size=(100, 2))
-    results = cs.ERM(x[:, 0] ** 2, x, np.arange(100) % 2).fit()
-    x *= 2
+    x = np.random.default_rng(0).normal(size=(100_000, 2))  # A small array is copied.
+    results = cs.ERM(x[:, 0] ** 2, x, np.arange(len(x)) % 2).fit()
+    x[:] = x[::-1]
     with pytest.raises(cs.DataError, match="changed in place"):
         results.bootstrap(10)

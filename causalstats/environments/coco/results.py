@@ -118,8 +118,11 @@ class CoCoResults(EnvironmentResults):
             eta[known >= 0] += self.level_shifts[known[known >= 0]]
             if (known < 0).any():
                 own = self.coefficients.reshape(len(self.unseen), -1)[:, : self.unseen.shape[1]]
-                eta[known < 0] += self.layout.encode(exog, context)[0][known < 0] @ (self.unseen - own).T
+                eta[known < 0] += self._encode(exog, context)[0][known < 0] @ (self.unseen - own).T
         return self._response(self._likelihood(context).mean(eta), index)
+
+    def _unused(self) -> np.ndarray:
+        return super()._unused() & (self.unseen is None or ~self.unseen.any(axis=0))
 
     # Exact invariance.
 
