@@ -78,14 +78,25 @@ class Terms:
 
     def needing(self, members: np.ndarray) -> np.ndarray:
         """The products and powers of a set's terms."""
-        found = np.zeros_like(members)
-        found[..., self._products] = members @ self.needs[self._products].T
+        found = np.zeros(members.shape, dtype=bool)
+        if self._products.size:
+            found[..., self._products] = members @ self.needs[self._products].T
         return found
+
+    @cached_property
+    def leaving(self) -> np.ndarray:
+        """(width, m): the columns that leave with each term, which are its own and those of its products and powers."""
+        return (self.mask(self.with_higher(np.eye(len(self), dtype=bool))) & self._free).T
+
+    @cached_property
+    def together(self) -> tuple[np.ndarray, ...]:
+        """The pairs of columns that leave together, each column with itself included."""
+        return np.nonzero(1.0 * self.leaving @ self.leaving.T)
 
     @cached_property
     def slots(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The s columns that leave with one term or another: which column, whose (s, m), and whether it is its own."""
-        term, column = np.nonzero(self.mask(self.with_higher(np.eye(len(self), dtype=bool))) & self._free)
+        term, column = np.nonzero(self.leaving.T)
         return column, term[:, None] == np.arange(len(self)), self._owners[column] == term
 
     @cached_property

@@ -11,8 +11,9 @@ from scipy.special import expit
 import causalstats as cs
 from benchmarks import panels, scenarios
 from causalstats.environments.coco.changes import Change
-from causalstats.environments.coco.evidence import Corrections, weigh
+from causalstats.environments.coco.evidence import Corrections
 from causalstats.environments.coco.scatter import Scatter
+from causalstats.environments.coco.selection import Rule
 from causalstats.environments.subsets import members_of, residual_squares
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore::causalstats.IdentificationWarning")
@@ -225,9 +226,9 @@ def test_the_evidence_is_the_same_for_one_set_as_among_many(sites):
     data = sites(200).assign(kind=np.tile(list("pqr"), 200), env=lambda own: own["site"])
     task = fit(data, "gaussian ~ a * b + kind + z_gaussian").refit.task
     sets, scatter = task.terms.with_lower(members_of(np.arange(32), 5)), Scatter.of(task.design)
-    together = weigh(task.terms, scatter, sets, Corrections.none(5))
+    together = Rule(task.terms, scatter, Corrections.none(5)).weigh(sets)
     for number, members in enumerate(sets):
-        alone = weigh(task.terms, scatter, members[None], Corrections.none(5))
+        alone = Rule(task.terms, scatter, Corrections.none(5)).weigh(members[None])
         assert_allclose(alone.spurious[0], together.spurious[number], atol=1e-8)
 
 
@@ -237,7 +238,7 @@ def test_a_terms_gain_is_its_f_statistic(sites):
     task = fit(data, "y ~ a + kind + b").refit.task
     full = smf.ols("y ~ a + kind + b + C(env)", data).fit()
     for members in ([True, True, True], [True, False, True]):
-        gain = weigh(task.terms, Scatter.of(task.design), np.array([members]), Corrections.none(3)).gain[0, 1]
+        gain = Rule(task.terms, Scatter.of(task.design), Corrections.none(3)).weigh(np.array([members])).gain[0, 1]
         assert gain == pytest.approx(2 * full.wald_test_terms(scalar=True).table.loc["kind", "statistic"], rel=0.01)
 
 

@@ -5,6 +5,7 @@ Arrays have the environments along their last axis but one.
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -30,9 +31,9 @@ class Change:
     @classmethod
     def among(cls, estimates: np.ndarray, precisions: np.ndarray) -> "Change":
         """Cochran's Q. An environment without an estimate has a precision of 0."""
-        mean = ratio(np.sum(precisions * estimates, axis=-2), precisions.sum(axis=-2))
-        squares = np.sum(precisions * (estimates - mean[..., None, :]) ** 2, axis=-2)
-        return cls(squares, np.maximum(np.count_nonzero(precisions, axis=-2) - 1, 0))
+        mean = ratio(total(precisions * estimates), total(precisions))
+        squares = total(precisions * (estimates - mean[..., None, :]) ** 2)
+        return cls(squares, np.maximum(total(precisions > 0) - 1, 0))
 
     def over(self, inflation: np.ndarray | float, resampled: bool = False) -> "Change":
         """The same if the estimates' sampling variances are this many times what was assumed.
@@ -41,8 +42,11 @@ class Change:
         """
         return Change(self.statistic / inflation - resampled * self.df, self.df)
 
-    def __getitem__(self, index: int) -> "Change":
-        return Change(self.statistic[index], self.df[index])
+    def __getitem__(self, index: Any) -> "Change":
+        """Some of the changes, with whatever has been computed for all of them."""
+        taken = object.__new__(Change)
+        vars(taken).update({name: own[index] for name, own in vars(self).items()})
+        return taken
 
     @property
     def pvalue(self) -> np.ndarray:
@@ -55,19 +59,22 @@ class Change:
         return np.log1p(np.maximum(excess, 0.0))
 
     @cached_property
-    def _log_likelihoods(self) -> tuple[np.ndarray, np.ndarray]:
-        half = np.minimum(self.df, MOST_DF) / 2
-        return -half * np.expm1(self.size), -_PRICE - half * self.size
+    def _if_steady(self) -> np.ndarray:
+        return -np.minimum(self.df, MOST_DF) / 2 * np.expm1(self.size)
+
+    @cached_property
+    def _if_changed(self) -> np.ndarray:
+        return -_PRICE - np.minimum(self.df, MOST_DF) / 2 * self.size
 
     @cached_property
     def cost(self) -> np.ndarray:
         """Minus the log of the marginal likelihood: 0 if the environments agree, and slowly growing if they do not."""
-        return np.logaddexp(0.0, -_PRICE) - np.logaddexp(*self._log_likelihoods)
+        return np.logaddexp(0.0, -_PRICE) - np.logaddexp(self._if_steady, self._if_changed)
 
-    @property
+    @cached_property
     def steady(self) -> np.ndarray:
         """The posterior probability that the part is the same everywhere."""
-        return special.expit(np.subtract(*self._log_likelihoods))
+        return special.expit(self._if_steady - self._if_changed)
 
     def beyond(self, other: "Change") -> np.ndarray:
         """How much more this change costs than another.
@@ -87,15 +94,21 @@ def noise_variances(squares: np.ndarray, df: np.ndarray) -> np.ndarray:
 def log_variances(squares: np.ndarray, df: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Unbiased estimates of the logarithms of those variances, and their precisions under normal noise."""
     half = np.maximum(df, 2) / 2
-    logs = np.log(np.maximum(squares, 1e-4 * _pooled(squares, df) * half) + 1e-300)
+    bounded, small = np.maximum(squares, 1e-4 * _pooled(squares, df) * half) + 1e-300, (1 / 12) / half
     # Series for the digamma function and for one over the trigamma function, which are slow.
-    return logs - np.log(2 * half - 1 + 1 / (12 * half)), np.where(df >= 2, half - 0.5 + 1 / (12 * half), 0.0)
+    precisions = half - 0.5 + small
+    return np.log(bounded / (2 * precisions - small)), precisions * (df >= 2)
 
 
 def between_variance(change: Change, precisions: np.ndarray) -> np.ndarray:
     """DerSimonian and Laird's estimate of the variance of the true values between environments."""
-    total = precisions.sum(axis=-2)
-    return ratio(np.maximum(change.statistic - change.df, 0.0), total - ratio(np.sum(precisions**2, axis=-2), total))
+    whole = total(precisions)
+    return ratio(np.maximum(change.statistic - change.df, 0.0), whole - ratio(total(precisions**2), whole))
+
+
+def total(values: np.ndarray) -> np.ndarray:
+    """The sum over environments. A matrix product is several times quicker than ``sum`` along this axis."""
+    return np.ones(values.shape[-2]) @ values
 
 
 def ratio(numerator: np.ndarray | float, denominator: np.ndarray) -> np.ndarray:
@@ -104,4 +117,4 @@ def ratio(numerator: np.ndarray | float, denominator: np.ndarray) -> np.ndarray:
 
 
 def _pooled(squares: np.ndarray, df: np.ndarray) -> np.ndarray:
-    return ratio(np.sum(squares * (df > 0), axis=-2, keepdims=True), df.sum(axis=-2, keepdims=True))
+    return ratio(total(squares * (df > 0)), total(df))[..., None, :]

@@ -8,7 +8,7 @@ from causalstats.data import Basis, Design, Rows
 from causalstats.environments.coco.changes import noise_variances, ratio
 from causalstats.environments.coco.evidence import Corrections
 from causalstats.environments.coco.link import unsettled_on_link
-from causalstats.environments.coco.pairs import Pairs
+from causalstats.environments.coco.pairs import Others, Pairs
 from causalstats.environments.coco.scatter import Scatter, combined
 from causalstats.environments.coco.variances import summed
 from causalstats.environments.task import Task
@@ -18,9 +18,10 @@ _FACTORS = np.array([(0, 1), (0, 3), (1, 2), (0, 4), (1, 4), (0, 0), (1, 1)]).T
 
 
 def corrected(
-    task: Task, scatter: Scatter, members: np.ndarray, pairs: Pairs, suspects: np.ndarray, known: Corrections
+    task: Task, scatter: Scatter, members: np.ndarray, suspects: np.ndarray, known: Corrections
 ) -> Corrections:
-    """``known``, with the ``suspects`` measured. ``pairs`` are those of the one set ``members``, which lacks them."""
+    """``known``, with the ``suspects`` measured given the one set ``members``, which lacks them."""
+    pairs = Pairs.of(scatter, Others.of(task.terms, scatter, members[None], own_levels=True))
     vectors = np.concatenate([pairs.left, pairs.fitted])[:, 0][..., suspects]
     inflation, family = known.inflation.copy(), known.family.copy()
     inflation[:, suspects] = inflation_of(task.design, scatter, vectors)

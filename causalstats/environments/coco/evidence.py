@@ -9,18 +9,21 @@ variable is in it (without, then with).
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from causalstats.environments.coco.changes import MOST_DF, Change, log_variances, noise_variances, ratio
-from causalstats.environments.coco.pairs import Others, Pairs, form
+from causalstats.environments.coco.changes import MOST_DF, Change, log_variances, noise_variances, ratio, total
+from causalstats.environments.coco.pairs import Others, Pairs
 from causalstats.environments.coco.scatter import Scatter
 from causalstats.environments.terms import Terms
 
 PARTS = ("its slope", "the other slopes", "the outcome's level", "the outcome's noise")
 """What ``Evidence.unsettles`` describes."""
 
+_INFLATED_BY = np.array([[0, 0], [1, 2], [3, 4], [5, 6]])
 _ROUNDING = 1e-13  # Of sums of squares, where the variable's own is 1.
+_CACHE_CELLS = 2**17
 _ALONE = 4.0  # The most evidence that one of the two regressions gives without the other.
 
 
@@ -65,57 +68,63 @@ class Evidence:
     disturbed: np.ndarray
     followed: np.ndarray
     gain: np.ndarray
-    pairs: Pairs
+
+    @classmethod
+    def of(cls, packed: np.ndarray) -> "Evidence":
+        """From the one array (R, 9, m) in which ``weigh`` returns the fields."""
+        spurious, outcome, disturbed, followed, gain = packed[:, :5].swapaxes(0, 1)
+        return cls(spurious, outcome, packed[:, 5:].swapaxes(0, 1), disturbed > 0, followed, gain)
 
 
-def weigh(terms: Terms, scatter: Scatter, members: np.ndarray, corrections: Corrections) -> Evidence:
-    """The evidence on every term, given each set of ``members`` (R, m)."""
+def sets_at_once(scatter: Scatter) -> int:
+    """As many sets as keep the arrays of one pass in the processor's cache."""
+    environments, size = scatter.within.shape[1:3]
+    return max(_CACHE_CELLS // (size * (size * (scatter.outputs + 3) + 8 * environments)), 1)
+
+
+def weigh(terms: Terms, scatter: Scatter, members: np.ndarray, corrections: Corrections) -> np.ndarray:
+    """The packed ``Evidence`` on every term, given each set of ``members`` (R, m)."""
     others = Others.of(terms, scatter, members, own_levels=True)
-    pairs, inflation = Pairs.of(scatter, others), corrections.inflation[:, None]
+    pairs, inflation = Pairs.of(scatter, others), corrections.inflation
     sums = _Sums.of(scatter, pairs)
-    direct, slopes, noise, variances = sums.changes()
-    levels, gains = _levels(scatter, others, pairs, sums, variances)
-    direct = direct.over(inflation[0], corrections.resampled)
-    slopes, levels, noise = (
-        own.over(inflation[at : at + 2], corrections.resampled) for own, at in ((slopes, 1), (levels, 3), (noise, 5))
-    )
-    by_slopes, by_level, by_noise = (own[1].beyond(own[0]) for own in (slopes, levels, noise))
+    # Whether the statistic or its df; which part; without the other variable or with it; whose regression.
+    found = np.zeros((2, 4, 2, 2, *members.shape))
+    variances = sums.changes(found)
+    gains = _levels(scatter, others, pairs, sums, variances, found[:, 2])
+    changes = Change(*found).over(inflation[_INFLATED_BY][:, None, :, None], corrections.resampled)
+    steady, costs = changes.steady, changes.cost
+    _, by_slopes, by_level, by_noise = changes[:, 1].beyond(changes[:, 0])
+    direct, alone_slopes = changes[0, 1, 0], changes[1, 0, 0]
+    beyond_reverse = direct.beyond(changes[0, 1, 1])
 
     # Levels may differ for any reason, so they speak against a term only as far as they are equal without it.
-    level_steady = levels[0][0].steady
+    level_steady = steady[2, 0, 0]
     by_level = np.array([by_level[0], by_level[0] - by_level[1]])
     by_level *= np.where(by_level > 0, level_steady, 1.0)
 
-    direction = direct[0].beyond(direct[1]) + np.subtract(*(by_slopes + by_noise)) + by_level[1]
+    direction = beyond_reverse + np.subtract(*(by_slopes + by_noise)) + by_level[1]
     # That a term's slope varies is little news if the other slopes do without it, and the reverse slope does too.
-    own_slope = np.maximum(direct[0].beyond(slopes[0][0]), direct[0].beyond(direct[1])).clip(0)
-    own_slope = np.minimum(own_slope - by_slopes[0].clip(max=0), direct[0].cost)  # Those are allowed for only once.
+    own_slope = np.maximum(np.maximum(direct.beyond(alone_slopes), beyond_reverse), 0)
+    own_slope = np.minimum(own_slope - np.minimum(by_slopes[0], 0), costs[0, 1, 0])  # Those are allowed for only once.
     unsettles = np.array([own_slope, by_slopes[0], by_level[0], by_noise[0]])
     # The family has one change to show where the linear regression has several, so it need only go half the way.
     outcome = np.minimum(unsettles.sum(axis=0), 2 * corrections.family + by_level[0])
     # A cause that is measured with unequal error passes for an effect, but for taking the outcome along as it shifts.
-    followed = (1 - level_steady) * _following(scatter, pairs, sums, levels.df[0, 0])
+    followed = (1 - level_steady) * _following(scatter, pairs, sums, changes.df[2, 0, 0])
     spurious = np.minimum(direction - followed, outcome)
     # If the outcome's regression is steady without the term, either regression alone can raise a doubt. A slope that
     # varies does not, since a cause may have one.
     denied = unsettles.sum(axis=0) - outcome
     alone = np.maximum(outcome - unsettles[0], np.minimum(direction - denied, np.minimum(outcome, 0) + _ALONE))
-    alone = np.minimum(alone, _ALONE) * level_steady * slopes[0][0].steady
-    return Evidence(
-        spurious=np.where(
-            (direct.df[0] > 0) & ~terms.derived, np.where(alone > 0, np.maximum(spurious, alone), spurious), 0.0
-        ),
-        outcome=outcome,
-        unsettles=unsettles,
-        disturbed=slopes[0][1].steady * levels[0][1].steady * noise[0][1].steady < 0.5,
-        followed=followed,
-        gain=np.where(levels[1][0].steady > 0.5, *gains) / inflation[0],
-        pairs=pairs,
-    )
+    alone = np.minimum(alone, _ALONE) * level_steady * steady[1, 0, 0]
+    spurious = np.where(alone > 0, np.maximum(spurious, alone), spurious)
+    spurious = np.where((direct.df > 0) & ~terms.derived, spurious, 0.0)
+    disturbed, gain = steady[1:, 0, 1].prod(axis=0) < 0.5, np.where(steady[2, 1, 0] > 0.5, *gains) / inflation[0]
+    return np.array([spurious, outcome, disturbed, followed, gain, *unsettles]).swapaxes(0, 1)
 
 
 def slope_changes(
-    fitted: np.ndarray, mixed: np.ndarray, left: np.ndarray, scores: np.ndarray, variances: np.ndarray
+    fitted: np.ndarray, mixed: np.ndarray, left: np.ndarray, scores: Any, variances: np.ndarray
 ) -> tuple[Change, Change]:
     """In a regression on a variable and on its fit from S: the changes in the slope on each.
 
@@ -152,19 +161,20 @@ class _Sums:
 
     @classmethod
     def of(cls, scatter: Scatter, pairs: Pairs) -> "_Sums":
-        def products(vectors: np.ndarray, moved: np.ndarray) -> np.ndarray:
-            return np.einsum("...rqm,...reqm->...rem", vectors, moved)
-
-        left, fits = pairs.left, pairs.fitted[::-1]
-        moved_left, moved_fits = (scatter.within @ own[:, :, None] for own in (left, fits))
-        own, both = products(left, moved_left), products(left[0], moved_left[1])
-        fitted, with_own, with_other = (products(vectors, moved_fits) for vectors in (fits, left, left[::-1]))
+        (environments, size), (sets, terms) = scatter.within.shape[1:3], pairs.slope.shape[::2]
+        found = np.empty((9, sets, environments, terms))
+        if environments > terms:  # Arithmetic is quickest along the longest axis.
+            found = np.empty((9, sets, terms, environments)).mT
+        step = max(_CACHE_CELLS // max(sets * size * terms, 1), 4)
+        for start in range(0, environments, step):
+            found[:, :, start : start + step] = pairs.products(scatter.within[:, start : start + step])
+        own, both, fitted, with_own, with_other = found[:2], found[2], found[3:5], found[5:7], found[7:]
         floor = _ROUNDING * scatter.shares[..., None]
         varies = (own + (fitted + 2 * with_other)[::-1] > 100 * floor).all(axis=0) & (own[1] > 100 * floor)
         return cls(own, both, fitted, with_own, with_other, scatter.sizes[..., None] * varies, floor)
 
-    def changes(self) -> tuple[Change, Change, Change, np.ndarray]:
-        """In the slope on the other variable, in the slope on S and in the noise; and the noise variances."""
+    def changes(self, found: np.ndarray) -> np.ndarray:
+        """Fill in the changes in the slope on the other variable, in that on S and in the noise. Returns the noise."""
         used = self.sizes > 0
         fitted, left = self.fitted * (used & (self.fitted > self.floor)), self.own[::-1] * used
         slope, lean = ratio(self.with_own, fitted), ratio(self.with_other, fitted)
@@ -172,41 +182,39 @@ class _Sums:
         varies = information > 1e-9 * left + self.floor
         without = self.own - slope * self.with_own
         explained = ratio((self.both - lean * self.with_own) ** 2, information * varies)
-        squares = np.maximum([without, without - explained], self.floor)
+        squares = np.maximum(np.stack([without, without - explained]), self.floor)
         df = self.sizes - 1 - (fitted > 0)
-        df = np.maximum([df, df - varies], 0)
-        variances, scores = noise_variances(squares, df), np.array(np.broadcast_arrays(self.with_own, self.both))
+        df = np.maximum(np.stack([df, df - varies]), 0.0)
+        variances, scores = noise_variances(squares, df), (self.with_own, self.both)
         direct, other = slope_changes(fitted, self.with_other, left * varies, scores, variances[1])
-        alone = Change.among(slope, ratio(fitted, variances[0]))
-        slopes = Change(np.array([alone.statistic, other.statistic]), np.array([alone.df, other.df]))
-        return direct, slopes, Change.among(*log_variances(squares, df)), variances
+        alone, noise = Change.among(slope, fitted / variances[0]), Change.among(*log_variances(squares, df))
+        for at, change in (((0, 1), direct), ((1, 0), alone), ((1, 1), other), (3, noise)):
+            found[0][at], found[1][at] = change.statistic, change.df
+        return variances
 
 
 def _levels(
-    scatter: Scatter, others: Others, pairs: Pairs, sums: _Sums, variances: np.ndarray
-) -> tuple[Change, np.ndarray]:
-    """What a level for each environment gains in each regression. Also what z gains in y's, with one level and more."""
+    scatter: Scatter, others: Others, pairs: Pairs, sums: _Sums, variances: np.ndarray, found: np.ndarray
+) -> np.ndarray:
+    """Fill in what a level for each environment gains. Returns what z gains in y's regression, with one and with more."""
 
     def squares(own: np.ndarray, both: np.ndarray) -> np.ndarray:
         return np.maximum([own, own - ratio(both**2, own[::-1])], _ROUNDING)
 
     pooled = Others.of(others.terms, scatter, others.members, own_levels=False)
-    left = pooled.residuals(pairs.left + pairs.fitted)
-    one = squares(form(scatter.total, left, left), form(scatter.total, *left))
-    each = squares(sums.own.sum(axis=-2), sums.both.sum(axis=-2))
-    count, shares = np.count_nonzero(scatter.sizes, axis=1)[:, None], scatter.shares[..., None]
+    one, each = squares(*pooled.left(pairs.outcome, pairs.term)), squares(total(sums.own), total(sums.both))
+    count, shares = (scatter.sizes > 0).sum(axis=1)[:, None], scatter.shares[:, None]
     residual_df = np.maximum(scatter.sizes.sum(axis=1)[:, None] - count - others.held.sum(axis=1)[:, None], 1)
     # A noisy environment with few rows adds more to the statistic than it does to the pooled noise.
-    unequal = ratio(np.sum(variances * (1 - shares) * (shares > 0), axis=-2), np.sum(variances * shares, axis=-2))
-    statistic = ratio((one / each - 1) * residual_df * (count - 1), unequal)
-    df = np.maximum(count - 1 - np.round(others.constant - pooled.constant)[:, None], 0)
-    gains = np.array([own[0, 0] / own[1, 0] - 1 for own in (one, each)]) * residual_df
-    return Change(statistic, np.broadcast_to(df, statistic.shape)), gains
+    unequal = ratio((1 - shares) * (shares > 0) @ variances, shares @ variances)[..., 0, :]
+    found[0] = ratio((one / each - 1) * residual_df * (count - 1), unequal)
+    found[1] = np.maximum(count - 1 - np.round(others.constant - pooled.constant)[:, None], 0)
+    return np.array([own[0, 0] / own[1, 0] - 1 for own in (one, each)]) * residual_df
 
 
 def _following(scatter: Scatter, pairs: Pairs, sums: _Sums, df: np.ndarray) -> np.ndarray:
     """The deviance of a correlation between y's levels and the shifts of z that y does not explain."""
     outcome, term = scatter.between @ pairs.left
-    term = term - ratio(sums.both.sum(axis=1), sums.own[0].sum(axis=1))[:, None] * outcome
-    correlation = ratio(np.sum(outcome * term, axis=1), np.linalg.norm(outcome, axis=1) * np.linalg.norm(term, axis=1))
-    return -np.minimum(df, MOST_DF) * np.log1p(-(np.clip(correlation, 0, 1 - 1e-12) ** 2)) * (df > 1)
+    term = term - ratio(total(sums.both), total(sums.own[0]))[:, None] * outcome
+    correlation = ratio(total(outcome * term), np.sqrt(total(outcome**2)) * np.sqrt(total(term**2)))
+    return -np.minimum(df, MOST_DF) * np.log1p(-(np.minimum(np.maximum(correlation, 0), 1 - 1e-12) ** 2)) * (df > 1)

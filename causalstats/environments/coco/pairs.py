@@ -56,16 +56,26 @@ class Others:
         """(R,): how many combinations of the set's columns do not vary."""
         return self.ridge * np.einsum("rii->r", self.inverse)
 
-    def residuals(self, vectors: np.ndarray) -> np.ndarray:
-        """What each term's regression leaves of its vector."""
-        return vectors - self._fit @ vectors + self.explained(vectors) * self.members[:, None]
+    def fitted(self, vectors: np.ndarray) -> np.ndarray:
+        """Their fits from the whole set."""
+        return self._fit @ vectors
 
-    def explained(self, vectors: np.ndarray) -> np.ndarray:
-        """What each term explains of its vector, beyond the other terms."""
+    def explained(self, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What each term explains of its vector beyond the other terms, and ``products`` times that."""
         spans, moved, inverse = self._spans
         if self._simple:
-            return spans * (inverse * np.einsum("...qm,...qm->...m", moved, vectors))[..., None, :]
-        return spans @ (inverse @ (moved.mT @ vectors * self.terms.slots[1]))
+            loadings = (inverse * dot(moved, vectors))[..., None, :]
+            return spans * loadings, moved * loadings
+        loadings = inverse @ (moved.mT @ vectors * self.terms.slots[1])
+        return spans @ loadings, moved @ loadings
+
+    def left(self, outcome: np.ndarray, term: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The sums of squares (2, R, m) of what the other terms leave of a pair, and their products (R, m)."""
+        ridge, inside, residual = self.ridge[:, None, None], self.members[:, None], outcome - self.fitted(outcome)
+        (explained, moved_explained), (z, moved_z) = self.explained(outcome), self.explained(term)
+        y, moved_z = residual + inside * explained, moved_z - ridge * z
+        moved_y = self.products @ residual + inside * moved_explained - ridge * y
+        return np.array([dot(y, moved_y), dot(z, moved_z)]), dot(y, moved_z)
 
     @property
     def _simple(self) -> bool:
@@ -76,13 +86,12 @@ class Others:
     def _spans(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The residuals of every term's columns, their products with the variables, and their inverse products."""
         columns, belongs, own = self.terms.slots
-        owners = np.nonzero(belongs)[1]
-        inside = self.members[:, owners]
-        left = np.eye(self.inverse.shape[1])[:, columns] - self._fit[:, :, columns]
-        spans = np.where(inside[:, None], self.inverse[:, :, columns], left * own)
+        owners = belongs.argmax(axis=1) if len(columns) else columns
+        left = np.eye(self.inverse.shape[1])[:, columns] - self._fit.take(columns, axis=2)
+        spans = np.where(self.members[:, None, owners], self.inverse.take(columns, axis=2), left * own)
         moved = self.products @ spans
         if self._simple:
-            return spans, moved, 1 / np.einsum("rqm,rqm->rm", spans, moved)
+            return spans, moved, 1 / dot(spans, moved)
         gram = spans.mT @ moved * (owners[:, None] == owners)
         return spans, moved, np.linalg.inv(gram + np.eye(len(columns)) * ~spans.any(axis=1, keepdims=True))
 
@@ -96,39 +105,99 @@ class Pairs:
 
     Attributes
     ----------
-    left, fitted : (2, R, q, m) the residuals of y and of z, and their fits from the other terms
+    outcome, residual : (R, q, m), or (R, q, 1) if they are the same for every term: y, and what the whole set leaves
+    term, term_left : (R, q, m) z, and what the other terms leave of it
+    slope : (R, 1, m) how much of the latter the set's fit of y holds, which is 0 for a term outside the set
     """
 
-    left: np.ndarray
-    fitted: np.ndarray
+    terms: Terms
+    outcome: np.ndarray
+    residual: np.ndarray
+    term: np.ndarray
+    term_left: np.ndarray
+    slope: np.ndarray
 
     @classmethod
     def of(cls, scatter: Scatter, others: Others) -> "Pairs":
-        terms, size = others.terms, scatter.total.shape[1]
-        y = np.zeros((scatter.outputs, len(others.members), size, 1))
-        y[np.arange(scatter.outputs), :, np.arange(-scatter.outputs, 0)] = 1.0
-        z_left, y_left = others.explained(y), others.residuals(y)
-        mixture = _canonical(others.products, z_left, y_left)
-        y, z_left, y_left = np.broadcast_arrays(*(np.sum(own * mixture, axis=0) for own in (y, z_left, y_left)))
-        columns, belongs, _ = terms.slots
+        terms, size, inside = others.terms, scatter.total.shape[1], others.members[:, None]
+        y = np.eye(size)[-scatter.outputs :, None, :, None]
+        residual, z_left = y - others.fitted(y), others.explained(y)[0]
+        if scatter.outputs == 1:
+            y, residual, z_left = y[0], residual[0], z_left[0]
+        else:
+            mixture = _canonical(others.products, z_left, residual + inside * z_left)
+            y, residual, z_left = (np.sum(own * mixture, axis=0) for own in (y, residual, z_left))
         its_columns = np.zeros((size, len(terms)), dtype=bool)
-        its_columns[columns, np.nonzero(belongs)[1]] = True
-        whole = np.array([y, z_left * (its_columns & (others.members[:, None] | ~others.held[..., None]))])
-        spreads = np.sqrt(np.maximum(form(scatter.total, whole, whole), 1e-300))[..., None, :]
-        left = np.array([y_left, z_left])
-        return cls(left / spreads, (whole - left) / spreads)
+        its_columns[: terms.width] = terms.leaving
+        z = z_left * (its_columns & (inside | ~others.held[..., None]))
+        squares = dot(y, scatter.total @ y), term_squares(terms, scatter.total[:, None], z)[:, 0]
+        y_spread, z_spread = (np.sqrt(np.maximum(own, 1e-300))[:, None] for own in squares)
+        slope = inside * z_spread / y_spread
+        return cls(terms, y / y_spread, residual / y_spread, z / z_spread, z_left / z_spread, slope)
+
+    @cached_property
+    def left(self) -> np.ndarray:
+        """(2, R, q, m): what the other terms leave of y and of z."""
+        return np.array([self.residual + self.slope * self.term_left, self.term_left])
+
+    @cached_property
+    def fitted(self) -> np.ndarray:
+        """(2, R, q, m): their fits from the other terms."""
+        return np.array([self.outcome - self.left[0], self.term - self.term_left])
+
+    def products(self, within: np.ndarray) -> np.ndarray:
+        """(9, R, E, m): products under each environment's cross-products, in the order of ``evidence._Sums``.
+
+        Only z's fit takes a product of whole matrices: z has few columns, and y's parts are common to the terms.
+        """
+        r, f, s, b = self.residual, self.outcome - self.residual, self.term_left, self.slope
+        g = self.term - s
+        on_r, on_f, on_g = (_moved(within, own) for own in (r, f, g))
+        rr, rf, rs, rg, ff, fs = (
+            _each(*own) for own in ((on_r, r), (on_r, f), (on_r, s), (on_r, g), (on_f, f), (on_f, s))
+        )
+        gg, gs = _each(on_g, g), _each(on_g, s)
+        ss = term_squares(self.terms, within, self.term) - 2 * gs - gg
+        both, with_fit = rs + b * ss, fs - b * ss
+        return np.array(
+            [
+                rr + b * (rs + both),
+                ss,
+                both,
+                gg,
+                ff - b * (fs + with_fit),
+                rg + b * gs,
+                with_fit,
+                gs,
+                rf + b * (fs - both),
+            ]
+        )
 
 
-def form(products: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """(..., R, m): the cross-product of each term's two vectors."""
-    return np.einsum("...qm,...qm->...m", left, products @ right)
+def dot(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """(..., m): the product of each term's two vectors."""
+    return np.einsum("...qm,...qm->...m", left, right)
 
 
-def _canonical(products: np.ndarray, explained: np.ndarray, left: np.ndarray) -> np.ndarray | float:
+def term_squares(terms: Terms, products: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """(R, E, m): the squares under ``products`` (R, E, q, q) of vectors that hold only their own terms' slots."""
+    first, second = terms.together
+    return products[:, :, first, second] @ (vectors[:, first] * vectors[:, second])
+
+
+def _moved(within: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """``within @ vectors[:, None]``, as one product for all environments."""
+    count, size = within.shape[1:3]
+    return (within.reshape(-1, count * size, size) @ vectors).reshape(len(vectors), count, size, -1)
+
+
+def _each(moved: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    return moved[..., 0] @ vectors if moved.shape[-1] == 1 else np.einsum("reqm,rqm->rem", moved, vectors)
+
+
+def _canonical(products: np.ndarray, explained: np.ndarray, left: np.ndarray) -> np.ndarray:
     """(outputs, R, 1, m): the combination of the outcome's variables of which each term explains the most."""
-    if len(left) == 1:
-        return 1.0
-    part, whole = (np.einsum("arqm,brqm->rmab", own, products @ own) for own in (explained, left))
+    part, whole = (own.transpose(1, 3, 0, 2) @ (products @ own).transpose(1, 3, 2, 0) for own in (explained, left))
     whiten = np.linalg.inv(np.linalg.cholesky(whole))
     best = whiten.mT @ np.linalg.eigh(whiten @ part @ whiten.mT)[1][..., -1:]
     return best.transpose(2, 0, 3, 1)

@@ -54,9 +54,9 @@ class Scatter:
     def __len__(self) -> int:
         return len(self.within)
 
-    def take(self, replicates: np.ndarray) -> "Scatter":
+    def take(self, replicates: np.ndarray | slice) -> "Scatter":
         """Some replicates, in ascending order. A single replicate serves any number of sets."""
-        if len(self) in (1, len(replicates)):
+        if len(self) == 1 or len(self.sizes[replicates]) == len(self):
             return self
         within, means, sizes, masses = (own[replicates] for own in (self.within, self.means, self.sizes, self.masses))
         return Scatter(within, means, sizes, masses, self.outputs)

@@ -101,7 +101,7 @@ def _confirmed(task: Task, rule: Rule, trusted: np.ndarray) -> tuple[Rule, np.nd
         measured |= suspects & task.design.likelihood.least_squares
         if not suspects.any():
             break
-        corrections = corrected(task, rule.scatter, trusted[0], evidence.pairs, suspects, rule.corrections)
+        corrections = corrected(task, rule.scatter, trusted[0], suspects, rule.corrections)
         rule = replace(rule, corrections=corrections)
         trusted = rule.settle(trusted)[0]
     return rule, trusted

@@ -4,9 +4,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from causalstats.environments.coco.evidence import Corrections, Evidence, weigh
+from causalstats.environments.coco.evidence import Corrections, Evidence, sets_at_once, weigh
 from causalstats.environments.coco.scatter import Scatter
+from causalstats.environments.subsets import members_of
 from causalstats.environments.terms import Terms
+from causalstats.progress import tick
 
 DOUBT = 2.5
 """The evidence that puts a term in doubt."""
@@ -15,6 +17,7 @@ REFUTATION = 5.0
 """The evidence that excludes a term, beside the log of the number of terms."""
 
 _SPARSE_MARGIN = 1.5
+_FREE_CELLS = 2**9  # Up to this many sets times terms times environments cost little more than one.
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,14 +47,26 @@ class Rule:
     scatter: Scatter
     corrections: Corrections
     sparse: bool = False
-    _last: dict[bytes, Evidence] = field(default_factory=dict, init=False, repr=False)
+    _known: dict[bytes, np.ndarray] = field(default_factory=dict, init=False, repr=False)
 
     def weigh(self, members: np.ndarray) -> Evidence:
-        """The answer for the last sets is kept, since a search often comes back to them."""
-        if (found := self._last.get(key := members.tobytes())) is None:
-            self._last.clear()
-            found = self._last[key] = weigh(self.terms, self.scatter, members, self.corrections)
-        return found
+        """On one scatter, no set is weighed twice; and if there are few sets, they are all weighed at once."""
+        if len(self.scatter) > 1:
+            return Evidence.of(self._weighed(members))
+        keys, size = [own.tobytes() for own in members], len(self.terms)
+        if fresh := {key: own for key, own in zip(keys, members, strict=True) if key not in self._known}:
+            if size * self.scatter.sizes.size << size <= _FREE_CELLS:
+                fresh |= {own.tobytes(): own for own in members_of(np.arange(1 << size), size)}
+            self._known.update(zip(fresh, self._weighed(np.array([*fresh.values()])), strict=True))
+        return Evidence.of(np.array([self._known[key] for key in keys]))
+
+    def _weighed(self, members: np.ndarray) -> np.ndarray:
+        step, found = sets_at_once(self.scatter), []
+        for start in range(0, len(members), step):
+            at = slice(start, start + step)
+            found.append(weigh(self.terms, self.scatter.take(at), members[at], self.corrections))
+            tick()
+        return np.concatenate(found)
 
     @property
     def refutation(self) -> float:
