@@ -6,11 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from causalstats.data import Design
-from causalstats.environments.invariance import SetFit, pseudo_inverse
+from causalstats.environments.invariance import SetFit
 from causalstats.environments.task import Task
 from causalstats.exceptions import ConvergenceError, IdentificationError
 from causalstats.inference.hypothesis import TestResult
 from causalstats.likelihoods import maximise
+from causalstats.solvers.algebra import pseudo_inverse
 from causalstats.solvers.sums import weighted_gram
 
 

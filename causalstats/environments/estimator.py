@@ -7,12 +7,12 @@ import numpy as np
 
 from causalstats.data import Design
 from causalstats.environments.diagnostics import Diagnostics
-from causalstats.environments.invariance import pseudo_inverse
 from causalstats.environments.results import EnvironmentResults
 from causalstats.environments.task import Task
 from causalstats.exceptions import listed
 from causalstats.inference.resampling import Refit, Statistics
 from causalstats.likelihoods import Likelihood
+from causalstats.solvers.algebra import pseudo_inverse
 
 
 @dataclass(frozen=True)

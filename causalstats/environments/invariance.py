@@ -4,13 +4,17 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
+from causalstats.data.rows import in_batches
 from causalstats.environments.task import Task
 from causalstats.inference.covariance import sandwich
 from causalstats.inference.hypothesis import TestResult
 from causalstats.inference.points import Point
 from causalstats.inference.regression import Regression, regress
-from causalstats.inference.scores import Scores, scores_at
+from causalstats.inference.scores import Cells, Scores, scores_at
+from causalstats.solvers.algebra import ratio
+from causalstats.solvers.sums import spectrum
 
 INVARIANT = 0.001
 """A set of columns counts as invariant unless its test rejects at this level."""
@@ -71,41 +75,59 @@ class SetFit:
         """The least weighted sum of the environments' squared scores that any common coefficients reach."""
         if not self.columns.size:
             return TestResult.unavailable("no slope is left to compare")
-        precision, df, spread = self._weighting()
-        if self.fit.dispersion < _PERFECT:
+        scores, counts = self.scores, self.task.design.samples.counts
+        if scores.cells is None:
+            variances = scores.by_sample[None]
+        else:
+            variances, counts = cluster_variances(scores.cells, scores.cells.sums[None], len(counts))
+        perfect = np.array([self.fit.dispersion < _PERFECT])
+        return hansen(scores.total[None], scores.hessian[None], variances, counts, perfect)[0]
+
+
+def hansen(
+    totals: np.ndarray, hessians: np.ndarray, variances: np.ndarray, units: np.ndarray, perfect: np.ndarray
+) -> list[TestResult]:
+    """The test for each of S regressions with k coefficients.
+
+    Parameters
+    ----------
+    totals, hessians : (S, E, k) and (S, E, k, k), each environment's score and Hessian
+    variances, units : (S, E, k, k) of the scores, from (E,) rows or clusters; or (S, 1, E k, E k) and (1,) jointly
+    perfect : (S,) whether the residuals are only rounding errors
+    """
+    count, size, blocks = len(totals), totals.shape[2], len(units)
+    hessians, totals = hessians.reshape(count, blocks, -1, size), totals.reshape(count, blocks, -1, 1)
+    normal, ranks = np.zeros((count, size + 1, size + 1)), np.zeros((count, blocks))
+    floor = 1e-20 * np.einsum("seii->se", variances).max(axis=1)[:, None, None]
+    for at in in_batches(np.arange(blocks), variances[:, 0].size):
+        values, vectors = spectrum(variances[:, at])
+        usable = values > 1e-12 * values[..., -1:] + floor
+        whitened = vectors.mT @ np.concatenate([hessians[:, at], totals[:, at]], axis=-1)
+        whitened = (whitened * np.sqrt(ratio(1.0, values * usable))[..., None]).reshape(count, -1, size + 1)
+        normal += whitened.mT @ whitened
+        ranks[:, at] = usable.sum(axis=-1)
+    explained = normal[:, -1:, :-1] @ np.linalg.pinv(normal[:, :-1, :-1], hermitian=True) @ normal[:, :-1, -1:]
+    statistics, dfs = normal[:, -1, -1] - explained[:, 0, 0], np.maximum(ranks.sum(axis=1) - size, 0).astype(int)
+    # A block of rank r from u units adds at most u to the statistic, and varies about as a beta variable does.
+    spreads = np.sqrt(ratio(np.maximum(np.sum(ranks * (units - ranks) / (units + 2), axis=1), 0), ranks.sum(axis=1)))
+
+    def test(statistic: float, df: int, spread: float, exact: bool) -> TestResult:
+        if exact:
             return TestResult.chi2(0.0, df)
         if not spread or not df:
             return TestResult.unavailable("no environment has more rows, or clusters, than there are coefficients")
-        size = self.fit.coefficients.size
-        both = np.concatenate([self.scores.hessian, self.scores.total[..., None]], axis=-1)
-        both = both.reshape(*precision.shape[:2], size + 1)
-        normal = both.reshape(-1, size + 1).T @ (precision @ both).reshape(-1, size + 1)
-        statistic = normal[-1, -1] - normal[-1, :-1] @ np.linalg.lstsq(normal[:-1, :-1], normal[:-1, -1])[0]
         return TestResult.chi2(df + (statistic - df) / spread, df)
 
-    def _weighting(self) -> tuple[np.ndarray, int, float]:
-        """The scores' pseudo-inverse variances, the test's df, and its standard deviation over that of its limit.
-
-        There is one matrix for each environment or, where clusters span environments, one for all.
-        """
-        sums, units = self.scores, self.task.design.samples.counts
-        variances = sums.by_sample
-        if (cells := sums.cells) is not None:
-            units = np.bincount(cells.sample, minlength=len(units))
-            if sums.clusters < units.sum() and sums.total.size <= min(_MOST_JOINT_MOMENTS, sums.clusters / 2):
-                wide = np.zeros((sums.clusters, *sums.total.shape))
-                wide[np.unique_inverse(cells.cluster).inverse_indices, cells.sample] = cells.sums
-                wide = wide.reshape(sums.clusters, -1)
-                variances, units = (wide.T @ wide)[None], np.array([sums.clusters])
-        precision, ranks = pseudo_inverse(variances)
-        # A block of rank r from u units adds at most u to the statistic, and varies about as a beta variable does.
-        spread = np.sqrt(max(np.sum(ranks * (units - ranks) / (units + 2)), 0) / max(ranks.sum(), 1))
-        return precision, max(int(ranks.sum()) - sums.total.shape[1], 0), float(spread)
+    return list(map(test, statistics.tolist(), dfs.tolist(), spreads.tolist(), perfect.tolist()))
 
 
-def pseudo_inverse(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The pseudo-inverses and ranks of positive semidefinite matrices. One that is negligible among them is 0."""
-    values, vectors = np.linalg.eigh(matrices)
-    usable = values > 1e-12 * values[..., -1:] + 1e-20 * values.max(initial=0.0)
-    scaled = vectors * np.divide(1, values, out=np.zeros_like(values), where=usable)[..., None, :]
-    return scaled @ vectors.mT, usable.sum(axis=-1)
+def cluster_variances(cells: Cells, sums: np.ndarray, environments: int) -> tuple[np.ndarray, np.ndarray]:
+    """``hansen``'s variances and units from the cells' scores (S, cells, k); jointly if clusters span environments."""
+    codes, clusters = pd.factorize(cells.cluster)
+    if len(clusters) < len(codes) and environments * sums.shape[2] <= min(_MOST_JOINT_MOMENTS, len(clusters) / 2):
+        wide = np.zeros((len(sums), len(clusters), environments, sums.shape[2]))
+        wide[:, codes, cells.sample] = sums
+        wide = wide.reshape(len(sums), 1, len(clusters), -1)
+        return wide.mT @ wide, np.array([len(clusters)])
+    variances = np.stack([sums[:, span].mT @ sums[:, span] for span in cells.spans(environments)], axis=1)
+    return variances, np.bincount(cells.sample, minlength=environments)

@@ -1,6 +1,18 @@
-"""Least squares on every subset of some terms, at a few operations for each."""
+"""Least squares on every subset of some terms, at a few operations for each.
+
+The terms are taken in turn, and each doubles the regressions so far: once it is dropped, and once regressed out.
+"""
+
+from collections.abc import Callable, Iterator
 
 import numpy as np
+
+from causalstats.progress import tick
+
+State = tuple[np.ndarray, ...]
+"""What is known of some regressions, which lie along the last axis of each array."""
+Step = Callable[[State, bool], State]
+"""Takes the first remaining column out of a state, by regressing on it or else by dropping it."""
 
 _CACHE_CELLS = 2**16
 
@@ -14,12 +26,44 @@ def residual_squares(first: np.ndarray, others: np.ndarray, fixed: np.ndarray, g
     fixed : the columns that are in every regression
     groups : the columns of each term; bit b of a subset's number stands for ``groups[b]``
     """
-    order = np.concatenate([fixed, *groups, [-1]]).astype(int)
-    matrices = np.concatenate([first[None], others])[:, order[:, None], order]
+    order = column_order(fixed, groups)
+    matrices = np.concatenate([own[:, order[:, None], order] for own in (first[None], others)])
     # An environment may lack a level, or have fewer rows than columns.
-    matrices += (1e-10 * np.einsum("eii->e", matrices) / len(order) + 1e-100)[:, None, None] * np.eye(len(order))
-    matrices = np.ascontiguousarray(matrices.transpose(1, 2, 0))[..., None]
-    return _subsets(_regress_out(matrices, len(fixed)), [len(own) for own in groups])[..., 0]
+    diagonals = np.einsum("eii->ei", matrices)
+    diagonals += 1e-10 * diagonals.mean(axis=1, keepdims=True) + 1e-100
+    start, found = np.ascontiguousarray(matrices.transpose(1, 2, 0))[..., None], np.empty((2, 1 << len(groups)))
+    for numbers, (left,) in every_regression((start,), _schur_step, len(fixed), groups):
+        found[0, numbers], found[1, numbers] = left[0, 0, 0], left[0, 0, 1:].sum(axis=0)
+    return found
+
+
+def column_order(fixed: np.ndarray, groups: list[np.ndarray]) -> np.ndarray:
+    """The order in which ``every_regression`` takes the columns, with the outcome last."""
+    return np.concatenate([fixed, *(groups[bit] for bit in _widest_first(groups)), [-1]]).astype(int)
+
+
+def every_regression(
+    state: State, step: Step, fixed: int, groups: list[np.ndarray]
+) -> Iterator[tuple[np.ndarray, State]]:
+    """The numbers of a few thousand subsets at a time, and their states once only the outcome is left."""
+    cells = sum(own.shape[-2] for own in state)
+    for _ in range(fixed):
+        state = step(state, True)
+    pending = [(np.zeros(1, dtype=int), state, _widest_first(groups))]
+    while pending:
+        numbers, state, bits = pending.pop()
+        if not bits:
+            tick()
+            yield numbers, state
+        elif len(numbers) > 1 and len(numbers) * cells << len(bits) > _CACHE_CELLS:
+            halves = slice(len(numbers) // 2, None), slice(len(numbers) // 2)
+            pending += [(numbers[half], tuple(own[..., half] for own in state), bits) for half in halves]
+        else:
+            without = state
+            for _ in groups[bits[0]]:
+                without, state = step(without, False), step(state, True)
+            both = tuple(np.concatenate(pair, axis=-1) for pair in zip(without, state, strict=True))
+            pending.append((np.concatenate([numbers, numbers + (1 << bits[0])]), both, bits[1:]))
 
 
 def members_of(numbers: np.ndarray, terms: int) -> np.ndarray:
@@ -27,21 +71,15 @@ def members_of(numbers: np.ndarray, terms: int) -> np.ndarray:
     return numbers[:, None] >> np.arange(terms) & 1 == 1
 
 
-def _subsets(matrices: np.ndarray, widths: list[int]) -> np.ndarray:
-    """Each level doubles the last axis: the matrices without the next term, then with it regressed out."""
-    count = matrices.shape[-1]
-    if not widths:
-        return np.stack([matrices[0, 0, 0], matrices[0, 0, 1:].sum(axis=0)])[:, None]
-    if count > 1 and count * matrices.shape[2] << len(widths) > _CACHE_CELLS:
-        halves = (matrices[..., : count // 2], matrices[..., count // 2 :])
-        return np.concatenate([_subsets(half, widths) for half in halves], axis=-1)
-    both = np.concatenate([matrices[widths[0] :, widths[0] :], _regress_out(matrices, widths[0])], axis=-1)
-    return _subsets(both, widths[1:]).reshape(2, -1, count)
+def _widest_first(groups: list[np.ndarray]) -> list[int]:
+    """A term is regressed out once for each subset of those before it, so the costly ones come first."""
+    return sorted(range(len(groups)), key=lambda bit: -len(groups[bit]))
 
 
-def _regress_out(matrices: np.ndarray, columns: int) -> np.ndarray:
-    """The Schur complement of the first columns, in matrices that lie along the first two axes."""
-    for _ in range(columns):
-        update = matrices[1:, :1] * (matrices[:1, 1:] / matrices[0, 0])
-        matrices = np.subtract(matrices[1:, 1:], update, out=update)
-    return matrices
+def _schur_step(state: State, regress: bool) -> State:
+    """For matrices that lie along the first two axes, each with a regression of its own."""
+    (matrices,) = state
+    if not regress:
+        return (matrices[1:, 1:],)
+    update = matrices[1:, :1] * (matrices[:1, 1:] / matrices[0, 0])
+    return (np.subtract(matrices[1:, 1:], update, out=update),)

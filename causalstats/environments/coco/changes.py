@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from causalstats.solvers.algebra import ratio
+
 MOST_DF = 8
 """However many environments there are, they count as this many independent changes at most. Without a limit, thousands
 of sites would add up the slightest flaw of a model to certainty."""
@@ -109,11 +111,6 @@ def between_variance(change: Change, precisions: np.ndarray) -> np.ndarray:
 def total(values: np.ndarray) -> np.ndarray:
     """The sum over environments. A matrix product is several times quicker than ``sum`` along this axis."""
     return np.ones(values.shape[-2]) @ values
-
-
-def ratio(numerator: np.ndarray | float, denominator: np.ndarray) -> np.ndarray:
-    """A quotient that is 0 where the denominator is not positive."""
-    return numerator / np.where(denominator > 0, denominator, np.inf)
 
 
 def _pooled(squares: np.ndarray, df: np.ndarray) -> np.ndarray:

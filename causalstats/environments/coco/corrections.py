@@ -5,13 +5,14 @@ from functools import partial
 import numpy as np
 
 from causalstats.data import Basis, Design, Rows
-from causalstats.environments.coco.changes import noise_variances, ratio
+from causalstats.environments.coco.changes import noise_variances
 from causalstats.environments.coco.evidence import Corrections
 from causalstats.environments.coco.link import unsettled_on_link
 from causalstats.environments.coco.pairs import Others, Pairs
 from causalstats.environments.coco.scatter import Scatter, combined
 from causalstats.environments.coco.variances import summed
 from causalstats.environments.task import Task
+from causalstats.solvers.algebra import ratio
 
 # Which of y's residual, z's residual, y's fit, z's fit and a constant make up each of ``Corrections.inflation``.
 _FACTORS = np.array([(0, 1), (0, 3), (1, 2), (0, 4), (1, 4), (0, 0), (1, 1)]).T

@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 from scipy import linalg
 
-from causalstats.environments.coco.changes import ratio
 from causalstats.environments.coco.derivatives import Derivatives
 from causalstats.environments.coco.incidental import Conditional, incidental_bias, less_bias
 from causalstats.environments.coco.levels import Levelled, Split, levelled
@@ -19,6 +18,7 @@ from causalstats.inference.covariance import sandwich
 from causalstats.inference.freedom import Freedom
 from causalstats.inference.points import Point
 from causalstats.inference.regression import Regression, regress
+from causalstats.solvers.algebra import ratio
 
 
 @dataclass(frozen=True, eq=False)

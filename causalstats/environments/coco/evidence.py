@@ -13,10 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from causalstats.environments.coco.changes import MOST_DF, Change, log_variances, noise_variances, ratio, total
+from causalstats.environments.coco.changes import MOST_DF, Change, log_variances, noise_variances, total
 from causalstats.environments.coco.pairs import Others, Pairs
 from causalstats.environments.coco.scatter import Scatter
 from causalstats.environments.terms import Terms
+from causalstats.solvers.algebra import ratio
 
 PARTS = ("its slope", "the other slopes", "the outcome's level", "the outcome's noise")
 """What ``Evidence.unsettles`` describes."""
@@ -196,7 +197,7 @@ class _Sums:
 def _levels(
     scatter: Scatter, others: Others, pairs: Pairs, sums: _Sums, variances: np.ndarray, found: np.ndarray
 ) -> np.ndarray:
-    """Fill in what a level for each environment gains. Returns what z gains in y's regression, with one and with more."""
+    """Fill in what the environments' own levels gain. Returns what z gains in y's regression without and with them."""
 
     def squares(own: np.ndarray, both: np.ndarray) -> np.ndarray:
         return np.maximum([own, own - ratio(both**2, own[::-1])], _ROUNDING)

@@ -10,10 +10,11 @@ from scipy import linalg, special
 from causalstats.environments.coco.selection import Rule, Selection
 from causalstats.environments.coco.sets import every_subset, steadiness
 from causalstats.environments.diagnostics import Diagnostics, with_absorbed
-from causalstats.environments.invariance import INVARIANT, SetFit, pseudo_inverse
+from causalstats.environments.invariance import INVARIANT, SetFit
 from causalstats.environments.task import Task
 from causalstats.exceptions import listed
 from causalstats.inference.hypothesis import TestResult
+from causalstats.solvers.algebra import pseudo_inverse
 
 _WINDOW = 12
 _MOST_RIVALS = 8

@@ -7,12 +7,13 @@ import numpy as np
 from scipy import linalg
 
 from causalstats.data import Design
-from causalstats.environments.coco.changes import Change, ratio
+from causalstats.environments.coco.changes import Change
 from causalstats.environments.coco.derivatives import Derivatives, residuals
 from causalstats.environments.coco.noise import AGREEMENT
 from causalstats.environments.coco.variances import summed
 from causalstats.inference.points import Point
 from causalstats.inference.regression import Regression
+from causalstats.solvers.algebra import ratio
 
 _ZERO = 1e-9
 

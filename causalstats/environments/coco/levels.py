@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 
 from causalstats.data import Basis, Design
-from causalstats.environments.coco.changes import ratio
 from causalstats.environments.coco.derivatives import Derivatives, residuals
 from causalstats.environments.coco.level_test import level_noise
 from causalstats.environments.coco.noise import noise_of
@@ -18,6 +17,7 @@ from causalstats.exceptions import listed
 from causalstats.inference.covariance import CLUSTERED
 from causalstats.inference.points import Levels, Point
 from causalstats.inference.regression import Regression
+from causalstats.solvers.algebra import ratio
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,11 +6,12 @@ from functools import partial
 import numpy as np
 
 from causalstats.data import Basis, Rows
-from causalstats.environments.coco.changes import Change, between_variance, log_variances, noise_variances, ratio
+from causalstats.environments.coco.changes import Change, between_variance, log_variances, noise_variances
 from causalstats.environments.coco.scatter import Scatter, variables
 from causalstats.environments.coco.sets import steadiness
 from causalstats.environments.coco.variances import summed
 from causalstats.environments.task import Task
+from causalstats.solvers.algebra import ratio
 
 AGREEMENT = 0.01
 """The environments are taken to agree, in their level, noise or slopes, unless a test rejects that at this level."""

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from causalstats.environments.coco.changes import ratio
 from causalstats.environments.invariance import INVARIANT
 from causalstats.environments.results import EnvironmentResults, bonferroni
 from causalstats.exceptions import OptionError, listed
 from causalstats.inference.hypothesis import critical_value, two_sided_pvalue
 from causalstats.results import Table, plots
 from causalstats.results.labels import label_rows, label_vector
+from causalstats.solvers.algebra import ratio
 
 _MOST_SETS_LABELLED = 6
 _SITUATIONS = {"unique": "one solution", "several": "several sets", "alike": "too alike", "none": "no exact set"}

@@ -8,6 +8,7 @@ from causalstats.environments.coco.changes import Change, noise_variances
 from causalstats.environments.coco.scatter import Scatter
 from causalstats.environments.subsets import members_of, residual_squares
 from causalstats.environments.terms import Terms
+from causalstats.solvers.sums import sums_by
 
 _MOST_CELLS = 2**24  # Subsets times environments. Past it, environments are merged; a steady set stays so.
 
@@ -69,10 +70,13 @@ def every_subset(terms: Terms, scatter: Scatter, window: np.ndarray, base: np.nd
     Only those sets are returned in which each added term earns half its price, and has the terms that it needs.
     """
     fixed, groups = _held(terms, scatter, base), [terms.groups[term] for term in window]
-    order = np.lexsort((scatter.means[0, :, -1], scatter.sizes[0]))
-    merged = np.array_split(order, min(max(_MOST_CELLS >> len(window), 8), len(order)))
-    within = np.array([scatter.within[0, own].sum(axis=0) for own in merged])
-    room, nobs = np.array([np.maximum(scatter.sizes[0, own] - 1, 0).sum() for own in merged]), scatter.sizes.sum()
+    order, count = np.lexsort((scatter.means[0, :, -1], scatter.sizes[0])), scatter.sizes.shape[1]
+    groups_of_environments = min(max(_MOST_CELLS >> len(window), 8), count)
+    merged = order.argsort() * groups_of_environments // count
+    within, nobs = scatter.within[0], scatter.sizes.sum()
+    room = np.maximum(scatter.sizes[0] - 1, 0)
+    if groups_of_environments < count:
+        within, room = (sums_by(merged, own, groups_of_environments) for own in (within, room))
     each, apart = np.maximum(residual_squares(scatter.pooled_within[0], within, fixed, groups), 1e-300)
     one = np.maximum(residual_squares(scatter.total[0], within[:0], fixed, groups)[0], 1e-300)
     deviance, earns = nobs * np.log(each), np.ones(len(each), dtype=bool)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from causalstats.data import Basis
-from causalstats.environments.coco.changes import Change, ratio
+from causalstats.environments.coco.changes import Change
+from causalstats.solvers.algebra import ratio
 
 _LEVEL = 0.025  # A false alarm costs much with few environments, and a miss leaves statsmodels' interval.
 _STEPS = 20

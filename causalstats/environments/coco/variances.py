@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 from causalstats.data import Design, Rows
-from causalstats.environments.coco.changes import ratio
 from causalstats.inference.scores import Cells
+from causalstats.solvers.algebra import ratio
 from causalstats.solvers.sums import sums_by
 
 _PIECE_ROWS = 2**13

@@ -10,9 +10,9 @@ from causalstats.data import Layout
 from causalstats.environments.coco.effects import Effects, Pooling
 from causalstats.environments.coco.evidence import PARTS
 from causalstats.environments.coco.selection import DOUBT, Selection
-from causalstats.environments.invariance import pseudo_inverse
 from causalstats.environments.task import Task
 from causalstats.exceptions import listed
+from causalstats.solvers.algebra import pseudo_inverse
 
 SEPARATED = (
     "Together the kept terms separate the classes completely, so their effects have no finite estimate. The "

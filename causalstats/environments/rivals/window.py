@@ -1,4 +1,4 @@
-"""Going through every set of terms with one linear solve each, as ICP and EILLS are defined."""
+"""The sets of terms that ICP and EILLS go through."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -66,13 +66,17 @@ class Window:
         return self.task.terms.columns(self.members)
 
     @cached_property
-    def numbers(self) -> np.ndarray:
-        """The subsets that have the main effects of their interactions."""
-        numbers = np.arange(len(self))
+    def allowed(self) -> np.ndarray:
+        """(subsets,): whether each has the main effects of its interactions."""
+        allowed, numbers = np.ones(len(self), dtype=bool), np.arange(len(self))
         for bit, needs in enumerate(self.task.terms.needs[np.ix_(self.members, self.members)]):
             if needed := int(np.sum(1 << np.flatnonzero(needs))):
-                numbers = numbers[(numbers >> bit & 1 == 0) | (numbers & needed == needed)]
-        return numbers
+                allowed &= (numbers >> bit & 1 == 0) | (numbers & needed == needed)
+        return allowed
+
+    @cached_property
+    def numbers(self) -> np.ndarray:
+        return np.flatnonzero(self.allowed)
 
     def masks(self, numbers: np.ndarray) -> np.ndarray:
         """(sets, columns): which of ``columns`` are in each set."""
@@ -89,15 +93,3 @@ class Window:
         for bit, own in enumerate(self.groups):
             bits[own] = 1 << bit
         return bits[self.columns]
-
-
-def restrict(matrices: np.ndarray, masks: np.ndarray) -> np.ndarray:
-    """Matrices with the identity in the rows and columns that are masked out, so that one shape serves every set."""
-    return np.where(masks[:, :, None] & masks[:, None, :], matrices, np.eye(masks.shape[1]))
-
-
-def solve_within(matrices: np.ndarray, masks: np.ndarray) -> np.ndarray:
-    """(sets, k): least squares on each mask's columns, from cross-products (..., k + 1, k + 1)."""
-    return np.linalg.solve(restrict(matrices[..., :-1, :-1], masks), (matrices[..., :-1, -1] * masks)[..., None])[
-        ..., 0
-    ]
