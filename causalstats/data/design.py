@@ -18,7 +18,7 @@ from causalstats.data.moments import Moments
 from causalstats.data.rows import Index, Rows, in_batches
 from causalstats.data.terms import term_name
 from causalstats.exceptions import DataError, listed
-from causalstats.likelihoods import Likelihood
+from causalstats.likelihoods import Likelihood, Maximum
 from causalstats.progress import long_call, tick
 
 T = TypeVar("T")
@@ -162,6 +162,10 @@ class Design:
         vars(self)["basis"] = other.basis
         return self
 
+    def mapped(self, change: Callable[[Rows], Rows]) -> "Design":
+        """The same problem with each part changed, row for row. Dask's parts stay where they are."""
+        return replace(self, parts=tuple(map(self._later(change), self.parts)))
+
     def where(self, keep: Callable[[Rows], np.ndarray]) -> "Design":
         """The same problem on the rows that ``keep`` masks in each part. Dask's parts stay where they are."""
 
@@ -221,6 +225,11 @@ class Design:
     def grams(self) -> np.ndarray:
         """(samples, k + 1, k + 1): weighted cross-products of the standardised ``[exog, endog]``."""
         return self._by_sample(lambda roots: roots.mT @ roots, len(self.basis.kept) + 1)
+
+    @cached_property
+    def maxima(self) -> dict[Any, Maximum]:
+        """The last few fits of the likelihood to these rows."""
+        return {}
 
     def notes(self) -> list[str]:
         """What a reader should know about the columns that were left out, and about labels that look like slips."""

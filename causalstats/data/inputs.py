@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from causalstats.data import frames
+from causalstats.data.adaptation import adapted
 from causalstats.data.design import Design
 from causalstats.data.from_arrays import from_arrays
 from causalstats.data.from_dask import from_dask
@@ -56,7 +57,7 @@ class Inputs:
                 f"offset= has no meaning for family={family.name!r}, which has several linear predictors."
             )
         if self.formula is None:
-            return from_arrays(self.chosen, family, drop)
+            return adapted(from_arrays(self.chosen, family, drop))
         chunked = any(frames.library(source.data) == "dask" for source in self.sources)
         build = from_dask if chunked else from_frames
         design = build(self.chosen, self.formula, self.scope, family, drop, self.absorb)
@@ -64,7 +65,7 @@ class Inputs:
         assert encoder is not None
         # Keep only what the formula uses, so that a model does not hold its caller's other variables.
         object.__setattr__(self, "scope", {**encoder.constants, **(encoder.functions or {})})
-        return design
+        return adapted(design)
 
     def for_covariance(self, cov_type: str | None, cov_kwds: Mapping[str, Any] | None) -> tuple[Design, str]:
         """The design and the covariance type of a fit. Clusters make "CR2" the default, and weights "HC2".

@@ -64,7 +64,7 @@ class Layout:
         return (self.own_likelihood or LIKELIHOODS[self.family]).for_classes(self.classes)
 
     def with_outcome(self, likelihood: Likelihood, classes: tuple[Any, ...]) -> "Layout":
-        own = None if likelihood.name in LIKELIHOODS else likelihood
+        own = None if likelihood is LIKELIHOODS.get(likelihood.name) else likelihood
         return replace(self, family=likelihood.name, classes=classes, own_likelihood=own)
 
     @property

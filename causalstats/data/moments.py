@@ -97,7 +97,7 @@ def triangle(matrix: np.ndarray) -> np.ndarray:
     """The square upper-triangular factor of a Householder QR."""
     rows, columns = matrix.shape
     factor, size = np.zeros((columns, columns)), min(rows, columns)
-    packed = lapack.dgeqrf(matrix, lwork=32 * columns)[0]
+    packed = lapack.dgeqrf(matrix, lwork=32 * columns)[0] if size else matrix
     np.copyto(factor[:size], packed[:size], where=_upper(columns)[:size])
     return factor
 

@@ -30,7 +30,7 @@ class Rows:
     frequencies : (rows,) float64, how many identical observations each row stands for, or None
     offset : (rows,) to be added to the linear predictor, or None. For least squares it has left ``endog`` instead.
     positions : (rows,) where each row stands in its source's frame or Dask partition; None with only one source
-    follow_up : (rows, 2) a censored outcome's time and event, or None. ``endog`` is then its log-rank score.
+    follow_up : (rows, 2) a censored outcome's time and event, or None. ``endog`` is then its ``Survival.score``.
     second_clusters : (rows,) as ``clusters``, where rows are clustered in two ways
     groups : (rows,) for a grouped binomial outcome, an identifier of the user's row, or None. Each has a row for its
         events and then one for its non-events, with their numbers as ``frequencies``, unless a number is 0.

@@ -10,9 +10,9 @@ from causalstats.environments.invariance import SetFit
 from causalstats.environments.task import Task
 from causalstats.exceptions import ConvergenceError, IdentificationError
 from causalstats.inference.hypothesis import TestResult
+from causalstats.inference.points import Profile
 from causalstats.likelihoods import maximise
 from causalstats.solvers.algebra import pseudo_inverse
-from causalstats.solvers.sums import weighted_gram
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,12 +108,13 @@ def _maximum_likelihood(design: Design, columns: np.ndarray, extra: bool) -> tup
         axes = axes[lengths > 1e-7 * lengths.max(initial=0)]
         if part.nobs <= len(axes) * likelihood.outputs:
             continue
-        found = maximise(likelihood, exog @ axes.T, part.endog, part.weights_at(), part.offset)
+        found = maximise(likelihood, exog @ axes.T, part.outcome(likelihood), part.weights_at(), part.offset)
         if found.converged:
             own[sample] = found.coefficients @ axes
-            eta = exog @ own[sample].T + (0 if part.offset is None else part.offset[:, None])
-            curvature = found.likelihood.curvature(eta, part.endog) * part.weights_at()[:, None, None]
-            hessians[sample] = weighted_gram(exog, curvature)
+            size, back = found.coefficients.size, np.kron(np.eye(likelihood.outputs), axes)
+            profile = Profile.of(found.likelihood, found.expansion, None, size)
+            hessian = found.expansion.profiled[:size, :size] - (0.0 if profile is None else profile.explained)
+            hessians[sample] = back.T @ hessian @ back
             if likelihood.dispersion == "estimated":
-                scales[sample] = part.weights_at() @ found.likelihood.pearson(eta, part.endog) / (part.nobs - len(axes))
+                scales[sample] = found.expansion.pearson / (part.nobs - len(axes))
     return own, hessians, scales

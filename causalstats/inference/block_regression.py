@@ -7,7 +7,7 @@ import numpy as np
 from causalstats.data import Basis
 from causalstats.inference.blocks import Block
 from causalstats.likelihoods import Likelihood
-from causalstats.likelihoods.fitting import INFINITE
+from causalstats.likelihoods.starts import INFINITE
 from causalstats.solvers.sums import weighted_products
 
 _INFLATED = 1e7  # Past this variance inflation, cross-products are not trusted.

@@ -1,18 +1,26 @@
 """Where a design's loss is least, and how it curves there."""
 
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 from scipy import linalg
 
-from causalstats.data import Design
+from causalstats.data import Design, Rows
 from causalstats.data.moments import triangle
 from causalstats.exceptions import ConvergenceError, IdentificationError, SeparationError, listed
-from causalstats.inference.points import Contributions, Levels, Point
+from causalstats.inference.points import Levels, Point, Profile
 from causalstats.likelihoods import Maximum, maximise
-from causalstats.solvers.sums import level_moments, sums_by, weighted_gram
+from causalstats.likelihoods.expansion import Expansion, Place
+from causalstats.likelihoods.fitting import maximise_over, step_for
+from causalstats.likelihoods.pieces import Piece, Pieces, spans
 
 _SAFE_PIVOT = 1e-4  # Cross-products lose the square of this factor of accuracy; past it, the rows are factored by QR.
+_PREPARED_CELLS = 2**22
+_REMEMBERED = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,8 +47,10 @@ def least_squares(
     root = _inverse(design, columns, factor[:-1, :-1], sizes)
     if coefficients is None and start is not None and columns.size:
         # In these coordinates the solver's tolerances mean the same however the columns are correlated.
-        found = maximise(design.likelihood, factor[:, :-1] @ root, factor[:, -1], start=start @ factor[:-1, :-1].T)
-        coefficients = _accepted(design, columns, found).coefficients @ root.T
+        unit = float(np.linalg.norm(factor[:, -1])) or 1.0
+        start = start @ factor[:-1, :-1].T / unit
+        found = maximise(design.likelihood, factor[:, :-1] @ root, factor[:, -1] / unit, start=start)
+        coefficients = unit * _accepted(design, columns, found).coefficients @ root.T
     elif coefficients is None:
         coefficients = back_substitute(factor)[None, :]
     if absorb:
@@ -56,42 +66,81 @@ def maximum_likelihood(
     design: Design,
     columns: np.ndarray,
     weights: np.ndarray,
-    coefficients: np.ndarray | None,
     start: np.ndarray | None,
     absorb: bool,
+    expected: bool,
 ) -> Optimum:
-    """From the rows, by the Newton solver."""
-    likelihood, samples, levels = design.likelihood, len(design.samples), None
-    rows = design.rows if weights.all() else design.rows.take(np.flatnonzero(weights[design.rows.sample]))
-    exog, row_weights = design.basis.standardise(rows, columns=columns), rows.weights_at() * weights[rows.sample]
-    groups = rows.sample.astype(np.intp) if absorb else None
-    if coefficients is None or absorb or len(likelihood.nuisance):
-        start = start if coefficients is None else coefficients
-        found = _accepted(
-            design, columns, maximise(likelihood, exog, rows.endog, row_weights, rows.offset, start, groups)
-        )
-        coefficients, likelihood = found.coefficients, found.likelihood
-    eta = exog @ coefficients.T + (0.0 if rows.offset is None else rows.offset[:, None])
-    if groups is not None:
-        eta += found.levels[groups]
-        if likelihood.outputs == 1:
-            eta[found.bounded[groups]], row_weights = 0.0, row_weights * ~found.bounded[groups]
-    curvature = likelihood.curvature(eta, rows.endog) * row_weights[:, None, None]
-    if groups is not None:
-        values = np.pad(found.levels, ((0, samples - len(found.levels)), (0, 0)))
-        bounded = np.pad(found.bounded, (0, samples - len(found.levels))) & (weights * design.samples.counts > 0)
-        levels = Levels.of(values, *level_moments(exog, curvature, groups, samples), bounded)
-        if likelihood.outputs == 1:
-            exog -= levels.centres[groups, 0]
-    point = Point(columns, coefficients, sample_weights=_unless_ones(weights), levels=levels, likelihood=likelihood)
-    own = Contributions(point, likelihood, rows, exog, rows.endog, eta, row_weights, np.ones(len(rows)))
-    root, hessian = _curvature_root(design, own, curvature)
-    if len(likelihood.nuisance):
-        point, explained = _profile(own, samples)
-        hessian = hessian - root.T @ explained @ root
+    """From the rows, by the Newton solver. ``expected`` asks for the curvature of the nonrobust covariance."""
+    found = _accepted(design, columns, maximum_of(design, columns, weights, start, absorb))
+    pieces = partial(pieces_of, design, columns, weights, absorb)
+    place, expansion, size, levels = found.place, found.expansion, found.coefficients.size, None
+    if expected and (scoring := found.likelihood.expected) is not found.likelihood:
+        place = replace(place, likelihood=scoring)
+        expansion = Expansion.at(pieces(), place)
+    if absorb:
+        bounded = found.bounded & (weights * design.samples.counts > 0)
+        levels = Levels.of(found.levels, expansion.information, expansion.cross[..., :size], bounded)
+    root, hessian = _curvature_root(design, columns, pieces, place, expansion, levels)
+    profile = expansion.risk_sets(found.likelihood) or Profile.of(found.likelihood, expansion, levels, size)
+    if profile is not None:
+        hessian = hessian - root.T @ profile.explained @ root
     if np.linalg.eigvalsh(hessian).min(initial=1.0) <= 1e-12:
-        raise IdentificationError(f"The loss of family={likelihood.name!r} does not curve upwards at the estimate.")
-    return Optimum(point, root, np.linalg.inv(hessian), float(row_weights @ likelihood.pearson(eta, rows.endog)))
+        raise IdentificationError(
+            f"The loss of family={found.likelihood.name!r} does not curve upwards at the estimate."
+        )
+    point = Point(
+        columns,
+        found.coefficients,
+        sample_weights=_unless_ones(weights),
+        levels=levels,
+        likelihood=found.likelihood,
+        profile=profile,
+    )
+    return Optimum(point, root, np.linalg.inv(hessian), float(expansion.pearson))
+
+
+def maximum_of(
+    design: Design, columns: np.ndarray, weights: np.ndarray | None, start: np.ndarray | None, absorb: bool
+) -> Maximum:
+    """The solver's answer, whatever its status. The design keeps the last few, since fits often repeat one."""
+    weights, known = np.ones(len(design.samples)) if weights is None else weights, design.maxima
+    if (found := known.get(key := (columns.tobytes(), weights.tobytes(), absorb))) is None:
+        found = maximise_over(design.likelihood, pieces_of(design, columns, weights, absorb), start)
+    known[key] = known.pop(key, found)
+    for old in list(known)[:-_REMEMBERED]:
+        known.pop(old, None)
+    return found
+
+
+def pieces_of(design: Design, columns: np.ndarray, sample_weights: np.ndarray, absorb: bool) -> Pieces:
+    """Some standardised columns of the samples that have weight. Few rows are prepared once, and many at each pass."""
+    basis, likelihood, count = design.basis, design.likelihood, absorb * len(design.samples)
+    step, size = step_for(likelihood, len(columns), count), int(design.samples.counts[sample_weights > 0].sum())
+
+    def prepared(rows: Rows) -> Piece:
+        weights = rows.weights_at()
+        if (sample_weights != 1).any():
+            if not (used := sample_weights.take(rows.sample) > 0).all():
+                rows = rows.take(np.flatnonzero(used) if used.any() else slice(0))
+            weights = rows.weights_at() * sample_weights.take(rows.sample)
+        exog, groups = basis.standardise(rows, columns=columns), rows.sample.astype(np.intp) if absorb else None
+        return Piece(exog, rows.outcome(likelihood), weights, rows.offset, groups)
+
+    def every(nth: int) -> Piece:
+        return Piece.stack(design.reduce(lambda rows: [prepared(rows.take(slice(None, None, nth)))], operator.add))
+
+    def one_pass(summarise: Callable[[Piece], Any], merge: Callable[[Any, Any], Any]) -> Any:
+        def of_part(rows: Rows) -> Any:
+            return reduce(merge, (summarise(prepared(rows.take(span))) for span in spans(len(rows), step)))
+
+        return design.reduce(of_part, merge)
+
+    if design.in_memory:
+        size = min(size, sum(map(len, design.parts)))
+        if size * len(columns) <= _PREPARED_CELLS:
+            whole = [prepared(rows) for rows in design.parts]
+            return Pieces.of(whole[0] if len(whole) == 1 else Piece.stack(whole), count, step)
+    return Pieces(one_pass, every, size, len(columns), count)
 
 
 def _accepted(design: Design, columns: np.ndarray, found: Maximum) -> Maximum:
@@ -103,47 +152,49 @@ def _accepted(design: Design, columns: np.ndarray, found: Maximum) -> Maximum:
             f"{design.layout.outcome!r} exactly in some or all rows, so no finite estimate exists. Drop the column, or "
             "merge the rare levels."
         )
+    if not found.converged and found.likelihood.leaves_range:
+        raise ConvergenceError(
+            f"With the {found.likelihood.link_name} link, the best fit has means at or past the edge of what a "
+            f"{found.likelihood.name} outcome allows. Use the family's usual link, or, with cov_type='HC1', "
+            "family='poisson' for ratios and family='gaussian' for differences."
+        )
     if not found.converged:
         raise ConvergenceError("The Newton solver did not converge; check for extreme covariates or outcomes.")
     return found
 
 
-def _curvature_root(design: Design, own: Contributions, curvature: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _curvature_root(
+    design: Design,
+    columns: np.ndarray,
+    pieces: Callable[[], Pieces],
+    place: Place,
+    expansion: Expansion,
+    levels: Levels | None,
+) -> tuple[np.ndarray, np.ndarray]:
     """R for which ``R @ R.T`` inverts the Hessian of the rows that curve upwards, and R' H R for that of all rows."""
-    exog, levels, single = own.exog, own.point.levels, curvature.shape[1] == 1
-    upward = np.maximum(curvature, 0.0) if single else curvature
-    gram = weighted_gram(exog, upward)
-    if levels is not None and not single:
-        gram -= np.tensordot(levels.centres, levels.information @ levels.centres, ((0, 1), (0, 1)))
-    factor, failed = linalg.lapack.dpotrf(gram) if gram.size else (gram, 0)
-    if single and (failed or (factor.diagonal() <= _SAFE_PIVOT * np.sqrt(gram.diagonal())).any()):
-        factor = triangle(exog * np.sqrt(upward[:, 0]))
+    size, outputs = place.coefficients.size, len(place.coefficients)
+    gram = expansion.hessian[:size, :size]
+    sizes, downward = np.sqrt(np.abs(gram.diagonal())), np.zeros((0, size))
+    if levels is not None:
+        gram = gram - np.tensordot(levels.centres, expansion.cross[..., :size], ((0, 1), (0, 1)))
+    factor, failed = linalg.lapack.dpotrf(gram) if size else (gram, 0)
+    if size and outputs == 1 and (failed or expansion.downward or (factor.diagonal() <= _SAFE_PIVOT * sizes).any()):
+        factor, downward = pieces().reduce(
+            partial(_factors, place, levels),
+            lambda *both: [triangle(np.vstack(own)) for own in zip(*both, strict=True)],
+        )
     elif failed:
         factor[failed - 1, failed - 1] = 0.0
-    sizes = gram.diagonal().copy()
-    if levels is not None:
-        sizes += np.einsum("sai,sai->i", levels.centres, levels.information @ levels.centres)
-    root = _inverse(design, np.tile(own.point.columns, curvature.shape[1]), factor, np.sqrt(np.abs(sizes)))
-    downward = np.flatnonzero(single & (curvature[:, 0, 0] < 0))
-    lost = weighted_gram(exog[downward] @ root, curvature[downward]) if downward.size else 0.0
-    return root, np.eye(len(root)) + lost
+    root = _inverse(design, np.tile(columns, outputs), factor, sizes)
+    return root, np.eye(size) - (downward @ root).T @ (downward @ root)
 
 
-def _profile(own: Contributions, samples: int) -> tuple[Point, np.ndarray]:
-    """The point whose scores allow for the nuisance parameters, and the part of the Hessian that those take up."""
-    levels = own.point.levels
-    _, mixed, hessian = own.likelihood.nuisance_derivatives(own.eta, own.endog, own.weights)
-    mixed, on_levels = mixed * own.weights[:, None, None], np.zeros((samples, *mixed.shape[1:]))
-    cross = np.tensordot(mixed, own.jacobian, ((0, 1), (0, 1)))
-    if levels is not None:
-        with_levels = sums_by(own.rows.sample, mixed, samples)
-        on_levels = levels.roots @ levels.roots @ with_levels
-        hessian = hessian - np.tensordot(with_levels, on_levels, ((0, 1), (0, 1)))
-    # A parameter at the edge of its range has no curvature left, and no bearing on the coefficients.
-    values, vectors = np.linalg.eigh(hessian)
-    curved = values > 1e-7 * own.weights.sum()
-    on_nuisance = vectors[:, curved] / values[curved] @ vectors[:, curved].T @ cross
-    return replace(own.point, profile=(on_levels, on_nuisance)), cross.T @ on_nuisance
+def _factors(place: Place, levels: Levels | None, piece: Piece) -> list[np.ndarray]:
+    """The triangular factors of the Hessians of the rows that curve upwards, and of the others."""
+    eta, weights = place.read(piece)
+    curvature = place.likelihood.derivatives(eta, piece.y)[2][:, 0] * weights[:, None]
+    exog = piece.exog if levels is None else piece.exog - levels.centres[piece.groups, 0]
+    return [triangle((exog * np.sqrt(np.abs(curvature)))[own[:, 0]]) for own in (curvature > 0, curvature < 0)]
 
 
 def _inverse(design: Design, columns: np.ndarray, factor: np.ndarray, lengths: np.ndarray) -> np.ndarray:

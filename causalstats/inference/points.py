@@ -8,6 +8,8 @@ import numpy as np
 
 from causalstats.data import Basis, Rows
 from causalstats.likelihoods import Likelihood
+from causalstats.likelihoods.expansion import Expansion
+from causalstats.likelihoods.survival import RiskSets
 from causalstats.solvers.sums import inverse_roots
 
 _PIECE_CELLS = 2**16
@@ -46,6 +48,52 @@ class Levels:
 
 
 @dataclass(frozen=True, eq=False)
+class Profile:
+    """What estimating m nuisance parameters takes from the coefficients' scores and Hessian.
+
+    Their error is ``covariance @ (their own scores) - on_nuisance @ (the coefficients' error)``, and under the model
+    the two parts are uncorrelated. Their own scores are those that ``on_levels`` leaves.
+
+    Attributes
+    ----------
+    on_levels : (samples, outputs, m) the regression of their scores on each level's; None without levels
+    covariance, on_nuisance, explained : (m, m), (m, outputs * k) and (outputs * k, outputs * k)
+    """
+
+    likelihood: Likelihood
+    on_levels: np.ndarray | None
+    covariance: np.ndarray
+    on_nuisance: np.ndarray
+    explained: np.ndarray
+
+    @classmethod
+    def of(cls, likelihood: Likelihood, found: Expansion, levels: Levels | None, size: int) -> "Profile | None":
+        if not likelihood.nuisance_names:
+            return None
+        blocks, on_levels = found.hessian[size:], None
+        if levels is not None:
+            on_levels = levels.roots @ levels.roots @ found.cross[..., size:]
+            blocks = blocks - np.tensordot(on_levels, found.cross, ((0, 1), (0, 1)))
+        # A parameter at the edge of its range has no curvature left, and no bearing on the coefficients.
+        values, vectors = np.linalg.eigh(blocks[:, size:])
+        curved = values > 1e-9 * found.size
+        covariance = vectors[:, curved] / values[curved] @ vectors[:, curved].T
+        on_nuisance = covariance @ blocks[:, :size]
+        return cls(likelihood, on_levels, covariance, on_nuisance, blocks[:, :size].T @ on_nuisance)
+
+    def own_scores(self, eta: np.ndarray, y: np.ndarray, samples: np.ndarray) -> np.ndarray:
+        """(rows, m)"""
+        own = -self.likelihood.nuisance_derivatives(eta, y, np.ones(len(y)))[0]
+        if self.on_levels is None:
+            return own
+        return own - np.einsum("na,nam->nm", self.likelihood.residual(eta, y), self.on_levels[samples])
+
+    def scores(self, eta: np.ndarray, y: np.ndarray, samples: np.ndarray) -> np.ndarray:
+        """(rows, outputs * k): what each row's scores lose."""
+        return self.own_scores(eta, y, samples) @ self.on_nuisance
+
+
+@dataclass(frozen=True, eq=False)
 class Point:
     """Where to take scores, in the design's basis.
 
@@ -58,8 +106,7 @@ class Point:
     influence : from a sample's number, columns and residuals, the rows' scores, if they are not the usual ones
     levels : they join the linear predictor, and scores and Hessians are those of the columns less their centres
     likelihood : the design's, with its nuisance parameters bound, if it has any
-    profile : what the scores lose to the estimation of those. It holds the regressions of the nuisance parameters'
-        scores on the levels' (samples, outputs, m), and of the coefficients' on what is left (m, outputs * k).
+    profile : what the scores lose to the estimation of those
     """
 
     columns: np.ndarray
@@ -70,7 +117,7 @@ class Point:
     influence: Callable[[int, np.ndarray, np.ndarray], np.ndarray] | None = None
     levels: Levels | None = None
     likelihood: Likelihood | None = None
-    profile: tuple[np.ndarray, np.ndarray] | None = None
+    profile: Profile | RiskSets | None = None
 
     @cached_property
     def factors(self) -> np.ndarray | None:
@@ -112,8 +159,9 @@ class Contributions:
         weights = np.ones(len(rows)) if rows.weights is None else rows.weights
         if point.factors is not None:
             weights = weights * point.factors.take(rows.sample)
-        endog, counts = basis.outcome(rows), rows.frequencies_at()
-        return cls(point, point.likelihood or likelihood, rows, exog, endog, eta, weights, counts)
+        likelihood = point.likelihood or likelihood
+        endog = basis.outcome(rows) if likelihood.least_squares else rows.outcome(likelihood)
+        return cls(point, likelihood, rows, exog, endog, eta, weights, rows.frequencies_at())
 
     @classmethod
     def pieces(cls, rows: Rows, basis: Basis, likelihood: Likelihood, point: Point) -> Iterator["Contributions"]:
@@ -152,7 +200,5 @@ class Contributions:
         if point.levels is not None and residual.shape[1] > 1:
             scores -= np.einsum("na,nai->ni", residual, point.levels.centres[self.rows.sample])
         if point.profile is not None:
-            on_levels, on_nuisance = point.profile
-            own = -self.likelihood.nuisance_derivatives(self.eta, self.endog, self.weights)[0] * self.weights[:, None]
-            scores -= (own - np.einsum("na,nam->nm", residual, on_levels[self.rows.sample])) @ on_nuisance
+            scores -= point.profile.scores(self.eta, self.endog, self.rows.sample) * self.weights[:, None]
         return scores

@@ -10,8 +10,9 @@ from causalstats.exceptions import DataError
 from causalstats.inference.covariance import Sandwich, regression_sandwich
 from causalstats.inference.freedom import Freedom
 from causalstats.inference.optimum import least_squares, maximum_likelihood, pooled_factor
-from causalstats.inference.points import Levels
+from causalstats.inference.points import Levels, Profile
 from causalstats.likelihoods import Likelihood
+from causalstats.likelihoods.survival import RiskSets
 
 _REFINED_CELLS = 2**18
 
@@ -27,10 +28,11 @@ class Regression:
         having estimated the levels and the nuisance parameters.
     df : degrees of freedom of its t statistics, infinite for normal ones; with ``freedom``, the most that any has
     df_resid : observations less coefficients, levels and nuisance parameters
-    dispersion : Pearson's statistic over ``df_resid``, which for least squares is the residual variance
+    dispersion : Pearson's statistic over ``df_resid``, which for least squares is the residual variance; or a fixed 1
     likelihood : with its nuisance parameters at their estimates
     levels : the samples' levels, if they were absorbed
     freedom : each contrast's degrees of freedom, where they differ
+    profile : how the nuisance parameters, or a baseline hazard, follow the coefficients
     """
 
     coefficients: np.ndarray
@@ -42,6 +44,7 @@ class Regression:
     likelihood: Likelihood
     levels: Levels | None = None
     freedom: Freedom | None = None
+    profile: Profile | RiskSets | None = None
 
     @property
     def scale(self) -> float:
@@ -83,12 +86,16 @@ def regress(
     weights = np.ones(len(design.samples)) if sample_weights is None else sample_weights
     counts = design.samples.counts * (weights > 0)
     nobs, levels = int(counts.sum()), absorb * np.count_nonzero(counts)
-    parameters = int((len(columns) + levels) * likelihood.outputs + len(likelihood.nuisance))
+    parameters = int((len(columns) + levels) * likelihood.outputs + len(likelihood.nuisance_names))
     if nobs <= parameters:
         raise DataError(f"There are too few rows: {nobs} for {parameters} coefficients. Add rows or drop columns.")
-    solve = least_squares if likelihood.least_squares else maximum_likelihood
-    found, df_resid = solve(design, columns, weights, coefficients, start, absorb), nobs - parameters
-    point, bread, dispersion = found.point, found.root @ found.bread @ found.root.T, found.pearson / df_resid
+    if likelihood.least_squares:
+        found = least_squares(design, columns, weights, coefficients, start, absorb)
+    else:
+        start = start if coefficients is None else coefficients
+        found = maximum_likelihood(design, columns, weights, start, absorb, cov_type == "nonrobust")
+    point, bread, df_resid = found.point, found.root @ found.bread @ found.root.T, nobs - parameters
+    dispersion = 1.0 if likelihood.dispersion == "fixed" else found.pearson / df_resid
     if cov_type != "nonrobust" and bread.size:
         noise = regression_sandwich(design, point, cov_type, found.bread, found.root, nobs, parameters)
     elif likelihood.dispersion == "estimated":
@@ -106,6 +113,7 @@ def regress(
         likelihood,
         point.levels,
         noise.freedom,
+        point.profile,
     )
 
 

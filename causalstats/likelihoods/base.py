@@ -1,19 +1,20 @@
 """The interface of a likelihood, with autograd's derivatives as its defaults."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, Literal, Self
 
 import autograd.numpy as anp
 import numpy as np
 from autograd import make_vjp
+from autograd.tracer import getval
 
 from causalstats.solvers.locks import LOCK
 
 _CLOSED_FORMS = {
-    "loss": {"residual", "curvature", "least_squares", "standardisation", "conditional"},
-    "mean": {"link", "mean_slope"},
+    "loss": {"residual", "curvature", "least_squares", "standardisation", "conditional", "saturated", "deviance"},
+    "mean": {"link", "mean_slope", "link_name"},
 }
 
 
@@ -29,12 +30,14 @@ class Likelihood:
     by_class : whether there is one of them for each class after the first
     least_squares : whether the loss is half the squared error, so that cross-products of the rows suffice
     conditional : whether the outcome is 0 or 1, and ``given_total`` is defined
+    link_name : "identity", "logit", "log", "probit", "cloglog" or "inverse"; or empty for any other
     dispersion : "fixed" at 1, "estimated" by Pearson's statistic, or "checked": 1, but tested for being larger
     labels : whether the outcome is "never", "sometimes" or "always" read as labels, which are coded 0, 1, ...
     binary, ordered, censored : whether the outcome is an event or none; classes in an order; or a time and an event
     needs_level : whether the design always has an intercept, because the nuisance parameters are measured from it
     nuisance_names : the names of parameters that are estimated beside the coefficients, each free on the real line
     nuisance : their values, for ``loss`` and ``mean`` to read; the fit starts from these, or else from 0
+    setting_names : the attributes of a built-in family that are saved with a result
 
     Examples
     --------
@@ -61,7 +64,9 @@ class Likelihood:
     needs_level = False
     dispersion: Literal["fixed", "estimated", "checked"] = "fixed"
     labels: Literal["never", "sometimes", "always"] = "never"
+    link_name = ""
     nuisance_names: tuple[str, ...] = ()
+    setting_names: tuple[str, ...] = ()
 
     def __init_subclass__(cls) -> None:
         """A parent's name and closed forms belong to its loss and its mean, so new ones do not inherit them."""
@@ -119,6 +124,10 @@ class Likelihood:
         """An origin and a unit that may be taken out of an outcome with this mean and spread, and put back later."""
         return 0.0, 1.0
 
+    def saturated(self, y: np.ndarray, scale: Any) -> np.ndarray:
+        """(rows,): the terms of the log-likelihood that ``loss`` leaves out, for a dispersion of ``scale``."""
+        return np.zeros(len(y))
+
     def given_total(self, eta: np.ndarray, y: np.ndarray, real: np.ndarray) -> np.ndarray:
         """Each row's mean, given its group's total outcome. All are (groups, rows), and ``real`` masks any padding."""
         raise NotImplementedError
@@ -130,9 +139,7 @@ class Likelihood:
 
     def curvature(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
         """The Hessian of the loss in ``eta``, (rows, outputs, outputs)."""
-        with LOCK:
-            product = make_vjp(lambda point: _summed_gradient(lambda at: self.loss(at, y), point))(eta)[0]
-            return np.stack([product(np.broadcast_to(unit, eta.shape)) for unit in np.eye(eta.shape[1])], axis=1)
+        return self._differentiated(eta, y)[2]
 
     def pearson(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Each row's squared residual over its variance, (rows,), whose mean is the dispersion."""
@@ -142,6 +149,55 @@ class Likelihood:
 
     # What follows from those.
 
+    def derivatives(self, eta: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """``loss``, ``residual`` and ``curvature`` together."""
+        if type(self).curvature is Likelihood.curvature:
+            return self._differentiated(eta, y)
+        return self.loss(eta, y), self.residual(eta, y), self.curvature(eta, y)
+
+    def log_likelihood(self, eta: np.ndarray, y: np.ndarray, scale: Any = 1.0) -> np.ndarray:
+        """(rows,)"""
+        return self.saturated(y, scale) - self.loss(eta, y) / scale
+
+    def deviance(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """(rows,)"""
+        return 2 * self.loss(eta, y)
+
+    @property
+    def expected(self) -> Self:
+        """The likelihood whose ``derivatives`` give the nonrobust covariance: for a GLM, by expected information."""
+        return self
+
+    @property
+    def has_pearson(self) -> bool:
+        """Whether a fit needs Pearson's statistic: for a dispersion, or to see that the means are possible."""
+        return not self.least_squares and (self.dispersion != "fixed" or self.leaves_range)
+
+    @property
+    def leaves_range(self) -> bool:
+        """Whether the link can give a mean that the outcome cannot have."""
+        bounded = self.name != "gaussian" and self.link_name in ("identity", "inverse")
+        return bounded or (self.binary and self.link_name == "log")
+
+    @property
+    def ratio_name(self) -> str:
+        """What the exponential of a coefficient is; empty if it means nothing."""
+        if self.link_name == "logit":
+            return "relative risk ratio" if self.by_class else "odds ratio"
+        if self.censored or self.link_name == "cloglog":
+            return "hazard ratio"
+        kind = "risk ratio" if self.binary else "mean ratio" if self.dispersion == "estimated" else "rate ratio"
+        return kind if self.log_link else ""
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.setting_names}
+
+    def with_settings(self, settings: Mapping[str, Any]) -> Self:
+        changed = copy.copy(self)
+        vars(changed).update(settings)
+        return changed
+
     @cached_property
     def nuisance(self) -> Any:
         return np.zeros(len(self.nuisance_names))
@@ -149,6 +205,8 @@ class Likelihood:
     @property
     def log_link(self) -> bool:
         """Whether the mean is ``exp(eta)`` times a constant, so that an exposure can multiply it."""
+        if self.link_name:
+            return self.link_name == "log"
         means = self.mean(np.outer([1.0, 2.0], np.ones(self.outputs)))
         return means.ndim == 1 and bool(np.isclose(means[1], np.e * means[0]))
 
@@ -160,7 +218,11 @@ class Likelihood:
     @property
     def estimates(self) -> dict[str, float]:
         """The nuisance parameters by name."""
-        return dict(zip(self.nuisance_names, map(float, self.nuisance), strict=True))
+        return {name: float(self.nuisance[at]) for at, name in enumerate(self.nuisance_names)}
+
+    def with_estimates(self, values: np.ndarray) -> Self:
+        """The inverse of ``estimates``."""
+        return self.at(values)
 
     def at(self, nuisance: Any) -> Self:
         """A copy with these values for its nuisance parameters."""
@@ -186,6 +248,18 @@ class Likelihood:
             mixed, hessian, rows = zip(*map(product, np.eye(len(self.nuisance))), strict=True)
         scale = np.where(weights > 0, weights, 1.0)[:, None, None]
         return np.stack(rows, axis=1), np.stack(mixed, axis=2) / scale, np.array(hessian)
+
+    def _differentiated(self, eta: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        losses = []
+
+        def loss(at: Any) -> Any:
+            losses.append(self.loss(at, y))
+            return losses[0]
+
+        with LOCK:
+            product, gradient = make_vjp(lambda point: _summed_gradient(loss, point))(eta)
+            curvature = np.stack([product(np.broadcast_to(unit, eta.shape)) for unit in np.eye(eta.shape[1])], axis=1)
+        return getval(losses[0]), -gradient, curvature
 
     def __repr__(self) -> str:
         return f"<{self.name} likelihood>"

@@ -1,4 +1,4 @@
-"""The likelihoods that have a name. Each loss is half the deviance, in a form that is safe to differentiate twice."""
+"""The commonest likelihoods, with their usual links and closed forms. Each loss is half the deviance."""
 
 import copy
 from typing import Any, Self
@@ -8,7 +8,7 @@ import numpy as np
 from autograd.tracer import getval
 from scipy import special
 
-from causalstats.exceptions import DataError, OptionError, listed
+from causalstats.exceptions import DataError, listed
 from causalstats.likelihoods.base import Likelihood
 
 
@@ -16,6 +16,7 @@ class Gaussian(Likelihood):
     name = "gaussian"
     least_squares = True
     dispersion = "estimated"
+    link_name = "identity"
 
     def loss(self, eta: Any, y: np.ndarray) -> Any:
         return 0.5 * (eta[:, 0] - y) ** 2
@@ -35,6 +36,9 @@ class Gaussian(Likelihood):
     def standardisation(self, mean: float, spread: float) -> tuple[float, float]:
         return mean, spread
 
+    def saturated(self, y: np.ndarray, scale: Any) -> np.ndarray:
+        return np.zeros(len(y)) - 0.5 * np.log(2 * np.pi * scale)
+
     def residual(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
         return y[:, None] - eta
 
@@ -47,6 +51,7 @@ class Binomial(Likelihood):
     labels = "sometimes"
     conditional = True
     binary = True
+    link_name = "logit"
 
     def loss(self, eta: Any, y: np.ndarray) -> Any:
         own = eta[:, 0]
@@ -104,6 +109,7 @@ class Binomial(Likelihood):
 class Poisson(Likelihood):
     name = "poisson"
     dispersion = "checked"
+    link_name = "log"
 
     def loss(self, eta: Any, y: np.ndarray) -> Any:
         return anp.exp(eta[:, 0]) - y * (eta[:, 0] + (1 - np.log(y + (y == 0))))
@@ -120,8 +126,9 @@ class Poisson(Likelihood):
     def check(self, y: np.ndarray, name: str, classes: tuple[Any, ...]) -> tuple[Any, ...]:
         if (outside := y[(y < 0) | (y != np.round(y))]).size:
             raise DataError(
-                f"The outcome {name!r} has the value {outside[0]:g}, outside the poisson range of counts 0, 1, 2, ... "
-                "Correct it, or use family='gaussian'."
+                f"The outcome {name!r} has the value {outside[0]:g}, outside the {self.name} range of counts 0, 1, "
+                "2, ... For a rate, give the count as the outcome and its denominator as exposure=; otherwise correct "
+                "it, or use family='gaussian'."
             )
         return classes
 
@@ -130,6 +137,9 @@ class Poisson(Likelihood):
 
     def standardisation(self, mean: float, spread: float) -> tuple[float, float]:
         return 0.0, mean
+
+    def saturated(self, y: np.ndarray, scale: Any) -> np.ndarray:
+        return special.xlogy(y, y) - y - special.gammaln(y + 1)
 
     def residual(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
         return y[:, None] - np.exp(eta)
@@ -142,6 +152,7 @@ class Multinomial(Likelihood):
     name = "multinomial"
     labels = "always"
     by_class = True
+    link_name = "logit"
 
     def loss(self, eta: Any, y: np.ndarray) -> Any:
         # Log-sum-exp about a constant, with classes along the first axis: several times quicker than scipy's.
@@ -166,39 +177,6 @@ class Multinomial(Likelihood):
     def curvature(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
         shares = self.mean(eta)[:, 1:]
         return shares[:, :, None] * (np.eye(eta.shape[1]) - shares[:, None, :])
-
-
-class Unsaved(Likelihood):
-    """Stands in for a likelihood of the user's own in a result that was loaded, since a file holds no code."""
-
-    def __init__(self, name: str, outputs: int | None = None) -> None:
-        """``outputs`` is given if there is one for each class after the first."""
-        self.name = name
-        if outputs is not None:
-            self.outputs, self.by_class = outputs, True
-
-    def mean(self, eta: np.ndarray) -> np.ndarray:
-        raise OptionError(
-            f"A saved result holds no code, and so not the family {self.name!r}. "
-            "Supply it, as in predict(data, context={'family': MyFamily()})."
-        )
-
-
-LIKELIHOODS: dict[str, Likelihood] = {own.name: own for own in (Gaussian(), Binomial(), Poisson(), Multinomial())}
-
-
-def as_likelihood(family: Any) -> Likelihood:
-    """What the user passed as ``family=``: a name, or a ``Likelihood``."""
-    if isinstance(family, str) and family in LIKELIHOODS:
-        return LIKELIHOODS[family]
-    if not isinstance(family, Likelihood):
-        raise OptionError(
-            f"family={family!r} is unknown; choose from {listed(LIKELIHOODS, 20)}, or pass an instance of a subclass "
-            "of causalstats.Likelihood."
-        )
-    if type(LIKELIHOODS.get(family.name, family)) is not type(family):
-        raise OptionError(f"The name {family.name!r} belongs to a built-in family; give your likelihood another.")
-    return family
 
 
 def _log_odds(y: np.ndarray, weights: np.ndarray, outputs: int) -> np.ndarray:

@@ -92,7 +92,7 @@ class Uncertain(Record):
             if given.name != likelihood.name:
                 raise OptionError(f"The fit has the family {likelihood.name!r}, not {given.name!r}.")
             likelihood = as_likelihood(given).for_classes(self.layout.classes)
-        return likelihood.at(np.array(list(self.nuisance.values()))) if self.nuisance else likelihood
+        return likelihood.with_estimates(np.array(list(self.nuisance.values()))) if self.nuisance else likelihood
 
     @property
     def _columns(self) -> np.ndarray:

@@ -27,12 +27,20 @@ def group_sums(groups: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.n
 def weighted_gram(exog: np.ndarray, curvature: np.ndarray) -> np.ndarray:
     """The Hessian in the coefficients, output by output, from the rows' curvatures (rows, outputs, outputs)."""
     outputs, width = curvature.shape[1], exog.shape[1]
-    gram, step = np.zeros((outputs, width, outputs * width)), max(_BLOCK_CELLS // max(width, 1), 1024)
+    if outputs > 1:
+        left, right = np.triu_indices(outputs)
+        blocks = np.empty((outputs, outputs, width, width))
+        blocks[left, right] = blocks[right, left] = weighted_products(curvature[:, left, right].T, exog)
+        return blocks.swapaxes(1, 2).reshape(outputs * width, outputs * width)
+    gram, step = np.zeros((width, width)), max(_BLOCK_CELLS // max(width, 1), 1024)
     for start in range(0, len(exog), step):
-        block, own = exog[start : start + step], curvature[start : start + step]
-        for a in range(outputs):
-            gram[a] += block.T @ (own[:, a, :, None] * block[:, None, :]).reshape(len(block), outputs * width)
-    return gram.reshape(outputs * width, outputs * width)
+        block, own = exog[start : start + step], curvature[start : start + step, 0]
+        if own.min() >= 0:  # A matrix times its own transpose takes half the work.
+            block = block * np.sqrt(own)
+            gram += block.T @ block
+        else:
+            gram += block.T @ (own * block)
+    return gram
 
 
 def weighted_products(counts: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -118,7 +118,7 @@ def test_many_small_environments_with_very_unequal_sizes():
         ({"env": np.arange(200) < 2}, "too few rows"),
         ({"endog": np.arange(199.0)}, "199"),
         ({"exogenous": ["dose"]}, "'dose'"),
-        ({"family": "gamma"}, "'gamma'"),
+        ({"family": "gama"}, "'gama'"),
     ],
 )
 def test_bad_data_name_the_cause(change, message):

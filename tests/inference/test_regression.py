@@ -193,7 +193,8 @@ def test_scores_at_an_absorbed_fit(family):
     (sums,) = scores_at(design, [Point(columns, fit.coefficients, curvature=True, levels=fit.levels)], False)
     assert_allclose(sums.total.sum(axis=0), 0, atol=1e-7)
     assert_allclose(linalg.inv(sums.hessian.sum(axis=0)), fit.bread, rtol=1e-8)
-    assert_allclose(sums.pearson.sum() / fit.df_resid, fit.dispersion)
+    fixed = design.likelihood.dispersion == "fixed"
+    assert_allclose(fit.dispersion, 1.0 if fixed else sums.pearson.sum() / fit.df_resid)
 
 
 def test_a_column_without_information_is_named():

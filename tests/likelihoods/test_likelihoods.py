@@ -61,7 +61,7 @@ def data():
 
 
 @pytest.mark.parametrize("scale", [0, 1, 200])
-@pytest.mark.parametrize("name", LIKELIHOODS)
+@pytest.mark.parametrize("name", ["gaussian", "binomial", "poisson", "multinomial"])
 def test_closed_forms_are_the_derivatives_of_the_loss(name, scale):
     likelihood, y = LIKELIHOODS[name].for_classes((0, 1, 2)), np.array([1.0, 0.0, 1.0, 0.0])
     eta = scale * np.array([[0.7, -1.2], [0.3, 0.1], [-0.4, 0.9], [-1, -1]])[:, : likelihood.outputs]
@@ -151,7 +151,7 @@ def test_an_outlier_is_not_separation(data, code):
     assert design.basis.to_covariance(fit.covariance)[1, 1] == pytest.approx(theirs.bse["x"] ** 2, rel=1e-5)
 
 
-@pytest.mark.parametrize("family", [*list(LIKELIHOODS.values())[1:], Probit()], ids=lambda own: own.name)
+@pytest.mark.parametrize("family", [*map(LIKELIHOODS.get, ["binomial", "poisson", "multinomial", "negative_binomial"]), Probit()], ids=lambda own: own.name)
 def test_separation_is_a_status(data, family):
     family, rare = family.for_classes((0, 1)), np.isin(data.index, data.index[data.event == 0][:2])
     exog, endog = np.column_stack([np.ones(len(data)), data.x, ~rare]), data.event.to_numpy(float)

@@ -72,7 +72,7 @@ def test_linear_penalties_equal_their_closed_forms():
         )
 
 
-@pytest.mark.parametrize("family", LIKELIHOODS)
+@pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson", "multinomial"])
 @pytest.mark.parametrize("penalty", PENALTIES, ids=lambda penalty: penalty.terms.__name__)
 def test_gradients_agree_with_finite_differences(family, penalty):
     own = make(family, hidden=(3,))

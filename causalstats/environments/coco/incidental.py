@@ -1,5 +1,6 @@
 """The bias that a level for each of many small environments gives a likelihood's slopes, and its removal."""
 
+import operator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -27,14 +28,23 @@ def incidental_bias(design: Design, point: Point, bread: np.ndarray) -> np.ndarr
     inverse Hessian.
     """
     assert point.levels is not None
-    inverse, size = point.levels.roots @ point.levels.roots, point.coefficients.size
-    gradient, outputs = np.zeros(size), len(point.coefficients)
-    for own in Contributions.pieces(design.rows, design.basis, design.likelihood, point):
-        for output, step in enumerate(1e-4 * np.eye(outputs)):
-            ahead, behind = (own.likelihood.curvature(own.eta + way, own.endog) for way in (step, -step))
-            slopes = np.sum(inverse[own.rows.sample] * (ahead - behind), axis=(1, 2)) / 2e-4
-            gradient += slopes * own.weights * own.counts @ own.jacobian[:, output] / 2
-    bias = -bread @ gradient
+    basis, likelihood, inverse = design.basis, design.likelihood, point.levels.roots @ point.levels.roots
+    outputs = len(point.coefficients)
+
+    def gradient(rows: Rows) -> np.ndarray:
+        total = np.zeros(point.coefficients.size)
+        for own in Contributions.pieces(rows, basis, likelihood, point):
+            for output, step in enumerate(1e-4 * np.eye(outputs)):
+                ahead, behind = (own.likelihood.curvature(own.eta + way, own.endog) for way in (step, -step))
+                slopes = np.einsum("nab,nab->n", inverse[own.rows.sample], ahead - behind) / 2e-4
+                total += slopes * own.weights * own.counts @ own.jacobian[:, output] / 2
+        return total
+
+    # That gradient is at most about half a standardised column for each level, which most data can neglect unread.
+    levels = np.count_nonzero(design.samples.counts) * outputs
+    if likelihood.censored or levels / 2 * np.sqrt(bread.diagonal().max(initial=0.0)) < TOLERATED_BIAS:
+        return np.zeros_like(point.coefficients)
+    bias = -bread @ design.reduce(gradient, operator.add)
     matters = (np.abs(bias) > TOLERATED_BIAS * np.sqrt(bread.diagonal())).any()
     return (bias * matters).reshape(outputs, -1)
 

@@ -4,16 +4,20 @@ The selection compares linear regressions. Those of a binary outcome or a count 
 is more common, as in a case-control study, although the slopes of the logit or the log rate may be the same.
 """
 
+import operator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from causalstats.data import Rows
+from causalstats.data import Basis, Design, Rows
 from causalstats.environments.coco.changes import Change, ratio
 from causalstats.environments.coco.evidence import slope_changes
 from causalstats.environments.coco.scatter import Scatter, variables
 from causalstats.environments.task import Task
-from causalstats.likelihoods import Likelihood, maximise
+from causalstats.inference.optimum import maximum_of
+from causalstats.likelihoods import Maximum
+from causalstats.likelihoods.pieces import Piece, piece_rows, spans
 from causalstats.solvers.sums import sums_by
 
 _SEPARATED = 0.05  # The share of an environment's information that is left once a term all but separates its outcome.
@@ -28,66 +32,103 @@ def unsettled_on_link(
     It is infinite where the link has no say: if the term all but separates the outcome in a good part of the data, so
     that the likelihood is flat, or if the linear regression on it fits clearly better.
     """
-    design, terms, rows = task.design, task.terms, task.design.rows
-    values, within, outputs = variables(design.basis, rows), scatter.pooled_within[0], scatter.outputs
+    design, terms, within, outputs = task.design, task.terms, scatter.pooled_within[0], scatter.outputs
 
-    def fit(members: np.ndarray) -> _Fit | None:
-        return _Fit.of(design.likelihood, rows, values[:, task.varying(terms.columns(members))])
+    def fit(members: np.ndarray, start: np.ndarray) -> _Fit:
+        columns = task.varying(terms.columns(members))
+        return _Fit(columns, maximum_of(design, columns, None, start[:, columns] if start.any() else None, absorb=True))
 
-    without, found = fit(members), np.full(len(suspects), np.inf)
+    start, found = np.zeros((outputs, task.width)), np.full(len(suspects), np.inf)
+    if not (without := fit(members, start)).maximum.converged:
+        return found
+    start[:, without.columns] = without.maximum.coefficients
     for at, term in enumerate(suspects):
-        if without is None or (with_it := fit(members | (np.arange(len(terms)) == term))) is None:
+        if not (with_it := fit(members | (np.arange(len(terms)) == term), start)).maximum.converged:
             continue
-        pair, (outcome, left) = values @ vectors[[3, 1], :, at].T, vectors[:2, :, at]
-        linear = outcome @ within @ outcome - ratio((outcome @ within @ left) ** 2, left @ within @ left)
-        missed = (values[:, -outputs:] - with_it.mean[:, -outputs:]) @ (outcome + vectors[2, :, at])[-outputs:]
-        if rows.weights_at() @ missed**2 > _WORSE * linear:
-            continue
-        along = pair[:, 1] * rows.weights_at() @ without.residual
+        (outcome, left), pair = vectors[:2, :, at], vectors[[3, 1], :, at].T
+        reader = _Reader(design.basis, pair, scatter.means[0] @ pair, (outcome + vectors[2, :, at])[-outputs:])
+        along = np.ones(1) if outputs == 1 else _total(design, partial(reader.direction, without))
         along /= max(np.linalg.norm(along), 1e-300)
-        before, after = without.information(along), with_it.information(along)
-        if before[after < _SEPARATED * before].sum() < before.sum() / 4:
-            direct, other, _ = with_it.changes(pair, along, inflation[at])
-            alone = without.changes(pair, along, inflation[at])[2]
+        before, after = map(_Sums, _total(design, partial(reader.sums, (without, with_it), along)))
+        linear = outcome @ within @ outcome - ratio((outcome @ within @ left) ** 2, left @ within @ left)
+        flat = before.information[after.information < _SEPARATED * before.information].sum()
+        if after.missed <= _WORSE * linear and flat < before.information.sum() / 4:
+            direct, other, _ = after.changes(design.nobs, inflation[at])
+            alone = before.changes(design.nobs, inflation[at])[2]
             found[at] = (direct.cost * (1 - direct.steady) + other.beyond(alone) * (1 - other.steady)).item()
     return found
 
 
 @dataclass(frozen=True, eq=False)
 class _Fit:
-    """The rows' derivatives at a fit with a level for each environment. ``along`` combines the linear predictors."""
+    """With a level for each environment."""
 
-    rows: Rows
-    mean: np.ndarray
-    residual: np.ndarray
-    curvature: np.ndarray
+    columns: np.ndarray
+    maximum: Maximum
 
-    @classmethod
-    def of(cls, likelihood: Likelihood, rows: Rows, exog: np.ndarray) -> "_Fit | None":
-        groups = rows.sample.astype(np.intp)
-        found = maximise(likelihood, exog, rows.endog, rows.weights_at(), rows.offset, groups=groups)
-        if not found.converged:
-            return None
-        eta = exog @ found.coefficients.T + found.levels[groups] + (0 if rows.offset is None else rows.offset[:, None])
-        own, mean = found.likelihood, found.likelihood.mean(eta).reshape(len(eta), -1)
-        return cls(rows, mean, own.residual(eta, rows.endog), own.curvature(eta, rows.endog))
+    def at(self, values: np.ndarray, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """The linear predictor of some rows, given their ``variables``, and the likelihood's outcome."""
+        y = rows.outcome(self.maximum.likelihood)
+        eta = self.maximum.place.linear(Piece(values[:, self.columns], y, y, None, rows.sample))
+        return eta if rows.offset is None else eta + rows.offset[:, None], y
 
-    def information(self, along: np.ndarray) -> np.ndarray:
-        return self._sums(np.ones(len(self.rows)), self.curvature @ along @ along)
 
-    def changes(self, pair: np.ndarray, along: np.ndarray, least: float) -> tuple[Change, Change, Change]:
+@dataclass(frozen=True, eq=False)
+class _Reader:
+    """``pair`` (q, 2) gives a term's fit from the others and its residual, which have the ``means`` (E, 2).
+
+    ``outcome`` combines the outcome's variables, as ``along`` does the linear predictors.
+    """
+
+    basis: Basis
+    pair: np.ndarray
+    means: np.ndarray
+    outcome: np.ndarray
+
+    def direction(self, fit: _Fit, rows: Rows) -> np.ndarray:
+        """(outputs,): the term's score."""
+        values = variables(self.basis, rows)
+        return values @ self.pair[:, 1] * rows.weights_at() @ fit.maximum.likelihood.residual(*fit.at(values, rows))
+
+    def sums(self, fits: tuple[_Fit, ...], along: np.ndarray, rows: Rows) -> np.ndarray:
+        """(fits, E, 13): what ``_Sums`` holds."""
+        values, weights, found = variables(self.basis, rows), rows.weights_at(), []
+        one, other = (values @ self.pair - self.means.take(rows.sample, axis=0)).T
+        for fit in fits:
+            likelihood, (eta, y), missed = fit.maximum.likelihood, fit.at(values, rows), np.zeros(len(rows))
+            _, residual, curvature = likelihood.derivatives(eta, y)
+            residual, curvature = residual @ along, weights * np.maximum(curvature @ along @ along, 0.0)
+            if not likelihood.censored and fit is fits[-1]:
+                mean = likelihood.mean(eta).reshape(len(eta), -1)
+                mean = mean @ np.arange(mean.shape[1])[:, None] if likelihood.ordered else mean[:, -len(along) :]
+                missed = weights * ((values[:, -len(along) :] - mean) @ self.outcome) ** 2
+            squares, residual = rows.squared_weights_at() * residual**2, weights * residual
+            terms = [curvature * own for own in (1, one, other, one * one, one * other, other * other)]
+            terms += [residual, residual * one, residual * other, squares, squares * other, squares * other**2, missed]
+            found.append(sums_by(rows.sample, np.column_stack(terms), len(self.means)))
+        return np.array(found)
+
+
+class _Sums:
+    """Each environment's sums of the curvatures, the residuals and their squares, times powers of the pair."""
+
+    def __init__(self, sums: np.ndarray) -> None:
+        self.information, self.missed = sums[:, 0], sums[:, -1].sum()
+        self.first, self.second, self.residuals, self.squares = np.split(sums.T[1:-1], [2, 5, 8])
+
+    def changes(self, rows: int, least: float) -> tuple[Change, Change, Change]:
         """Score tests for the slope on a term, for that on its fit from the others, and for the latter alone."""
-        residual, curvature = self.residual @ along, np.maximum(self.curvature @ along @ along, 0.0)
-        information = self.information(along)[:, None]
-        pair = pair - ratio(self._sums(pair, curvature), information)[self.rows.sample]
-        products = self._sums(pair[:, [0, 0, 1]] * pair[:, [0, 1, 1]], curvature).T[..., None]
+        centres = ratio(self.first, self.information)
+        products = (self.second - centres[[0, 0, 1]] * self.first[[0, 1, 1]])[..., None]
         # The pair has a sum of squares of 1, and what is far below a row's share of that is rounding.
-        products *= products[[0, 0, 2]] > 1e-12 * information.sum() / self.rows.nobs
-        scores = self._sums(pair, residual).T[..., None]
-        dispersion = ratio(self.rows.squared_weights_at() @ (residual * pair[:, 1]) ** 2, products[2].sum())
-        dispersion = np.maximum(dispersion, least)
+        products *= products[[0, 0, 2]] > 1e-12 * self.information.sum() / rows
+        scores = (self.residuals[1:] - centres * self.residuals[0])[..., None]
+        squares = self.squares[2] - 2 * centres[1] * self.squares[1] + centres[1] ** 2 * self.squares[0]
+        dispersion = np.maximum(ratio(squares.sum(), products[2].sum()), least)
         alone = Change.among(ratio(scores[0], products[0]), products[0] / dispersion)
         return *slope_changes(products[0], products[1], products[2], scores, dispersion), alone
 
-    def _sums(self, values: np.ndarray, factors: np.ndarray) -> np.ndarray:
-        return sums_by(self.rows.sample, values, int(self.rows.sample.max()) + 1, self.rows.weights_at() * factors)
+
+def _total(design: Design, summarise: partial[np.ndarray]) -> np.ndarray:
+    step = piece_rows(len(design.basis.kept), design.likelihood.outputs, len(design.samples))
+    return design.reduce(lambda rows: sum(summarise(rows.take(at)) for at in spans(len(rows), step)), operator.add)

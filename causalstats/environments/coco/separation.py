@@ -9,8 +9,8 @@ from causalstats.environments.coco.effects import Effects
 from causalstats.environments.coco.spread import Spread
 from causalstats.environments.task import Task
 from causalstats.exceptions import SeparationError
+from causalstats.inference.optimum import maximum_of
 from causalstats.inference.regression import regress
-from causalstats.likelihoods import maximise
 
 
 def separating_direction(task: Task, members: np.ndarray, error: SeparationError) -> Effects:
@@ -19,11 +19,10 @@ def separating_direction(task: Task, members: np.ndarray, error: SeparationError
     It stands if one term separates the classes, or if only some rows are separated, because the user can then drop or
     merge something. The coefficients are kept finite by one made-up row of each class, spread over all rows.
     """
-    design, terms, rows = task.design, task.terms, task.design.rows
+    design, terms = task.design, task.terms
 
     def loss_if_separated(chosen: np.ndarray) -> float:
-        exog = design.basis.standardise(rows, columns=terms.columns(chosen))
-        found = maximise(design.likelihood, exog, rows.endog, rows.weights_at(), rows.offset)
+        found = maximum_of(design, terms.columns(chosen), None, None, absorb=False)
         return np.inf if found.converged else found.loss
 
     alone = np.eye(len(terms), dtype=bool)[members]
@@ -31,6 +30,7 @@ def separating_direction(task: Task, members: np.ndarray, error: SeparationError
         raise error
     if not len(alone) or any(np.isfinite(loss_if_separated(own)) for own in alone):
         raise error
+    rows = design.rows
     weights, columns = rows.weights_at(), terms.columns(members)
     real = replace(rows, weights=weights, frequencies=None, clusters=None)
     made_up = [

@@ -1,0 +1,59 @@
+"""What a family learns from all rows before any fit: an ordinal outcome's median, and a baseline hazard's pieces."""
+
+import operator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from causalstats.data.design import Design
+from causalstats.data.rows import Rows
+from causalstats.likelihoods.ordinal import Ordinal
+from causalstats.likelihoods.survival import Survival
+
+
+def adapted(design: Design) -> Design:
+    """The design with such a family. Sampling weights have no say, so that their last digits cannot move a piece."""
+    likelihood, layout = design.likelihood, design.layout
+    if isinstance(likelihood, Ordinal):
+        # The experiment decides, since its own intercept must be finite.
+        counts = partial(_class_counts, len(layout.classes), design.samples.kind == "source")
+        likelihood = likelihood.for_counts(design.reduce(counts, operator.add))
+    elif isinstance(likelihood, Survival):
+        likelihood = likelihood.for_events(*design.reduce(_event_times, _merged))
+        (events, risks), time = design.reduce(partial(_totals, likelihood), lambda *both: tuple(map(np.add, *both)))
+        hazards = likelihood.at_best(np.array([events, risks]))
+        likelihood = likelihood.with_settings({"reference": hazards.nuisance[0] * (time or 1.0) / events.sum()})
+        design = design.mapped(partial(_with_scores, hazards))
+    else:
+        return design
+    return replace(design, layout=layout.with_outcome(likelihood, layout.classes))
+
+
+def _class_counts(classes: int, first_only: bool, rows: Rows) -> np.ndarray:
+    return np.bincount(rows.endog.astype(np.intp), rows.frequencies_at() * ~(first_only & (rows.sample > 0)), classes)
+
+
+def _event_times(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    assert rows.follow_up is not None
+    events = rows.follow_up[:, 1] > 0
+    return _merged((rows.follow_up[events, 0], rows.frequencies_at(events)))
+
+
+def _merged(*parts: tuple[np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct times in order, and the number of events at each."""
+    times, counts = map(np.concatenate, zip(*parts, strict=True))
+    distinct, numbers = np.unique(times, return_inverse=True)
+    return distinct, np.bincount(numbers, counts, len(distinct))
+
+
+def _totals(likelihood: Survival, rows: Rows) -> tuple[np.ndarray, float]:
+    assert rows.follow_up is not None
+    counts = rows.frequencies_at()
+    return likelihood.totals(np.zeros((len(rows), 1)), rows.outcome(likelihood), counts, 1), counts @ rows.follow_up[
+        :, 0
+    ]
+
+
+def _with_scores(hazards: Survival, rows: Rows) -> Rows:
+    return replace(rows, endog=hazards.score(rows.outcome(hazards)))
