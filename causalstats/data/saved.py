@@ -11,7 +11,8 @@ from causalstats.data.expressions import expression
 from causalstats.data.layout import Layout
 from causalstats.data.source import OFFSETS
 from causalstats.data.terms import term_name
-from causalstats.likelihoods import LIKELIHOODS, Unsaved
+from causalstats.likelihoods import LIKELIHOODS, Unsaved, built_in
+from causalstats.likelihoods.links import LINKS
 from causalstats.storage.schema import (
     COUNT,
     FLAG,
@@ -22,6 +23,7 @@ from causalstats.storage.schema import (
     List,
     Maybe,
     Named,
+    Numbers,
     OneOf,
     Pair,
     Section,
@@ -43,8 +45,14 @@ def _check_formula(encoder: Encoder, sizes: Sizes) -> None:
     require(all(map(is_dtype, encoder.dtypes.values())), "a variable's type is unknown")
 
 
-def _model(family: str, by_class: bool, classes: tuple[Any, ...], **fields: Any) -> Layout:
-    own = None if family in LIKELIHOODS else Unsaved(family, len(classes) - 1 if by_class else None)
+def _model(family: str, settings: dict[str, Any], by_class: bool, classes: tuple[Any, ...], **fields: Any) -> Layout:
+    if family in LIKELIHOODS:
+        own = built_in(family, {name: value for name, value in settings.items() if value is not None})
+        given = {name for name, value in settings.items() if value is not None} - {"fixed_alpha"}
+        require(given == set(own.setting_names) - {"fixed_alpha"}, f"the settings are not those of {family!r}")
+        require((settings["middle"] or 0) < max(len(classes) - 1, 1), "the middle threshold does not exist")
+    else:
+        own = Unsaved(family, len(classes) - 1 if by_class else None)
     layout = Layout(family=family, classes=classes, own_likelihood=own, **fields)
     require(layout.likelihood.by_class == by_class and layout.outputs > 0, f"the classes do not suit {family!r}")
     return layout
@@ -58,7 +66,9 @@ def _check_model(layout: Layout, sizes: Sizes) -> None:
     terms = {term_name(term) for term in layout.encoder.terms} if layout.encoder else layout.terms.keys()
     require(terms >= layout.terms.keys(), "the terms are not the formula's")
     classes = len(layout.classes)
-    fitting = {"binomial": classes == 2, "multinomial": classes >= 2}.get(layout.family, not classes)
+    fitting = {"binomial": classes == 2, "multinomial": classes >= 2, "ordinal": classes >= 2}.get(
+        layout.family, not classes
+    )
     require(fitting or layout.family not in LIKELIHOODS, f"a {layout.family} outcome cannot have {classes} classes")
     agree(sizes, "coefficients", len(layout.coefficient_names))
 
@@ -81,12 +91,25 @@ FORMULA = Section("formula", Encoder, check=_check_formula, fields=[
     Field("replaced", Named(OneOf("caller", "corrected")), "Built-in functions that mean something else", default={}),
 ])
 
+_PIECES = Maybe(Numbers("pieces", least=0, finite=True))
+_SETTINGS = [
+    Field("link_name", Maybe(OneOf(*LINKS)), "The link, if the family's name does not settle it"),
+    Field("fixed_alpha", Maybe(Numbers(least=0, finite=True)), "A negative binomial's alpha, if it was given"),
+    Field("middle", Maybe(COUNT), "The ordinal threshold that is 0"),
+    Field("starts", _PIECES, "Where each piece of a baseline hazard starts"),
+    Field("ends", _PIECES, "Where it ends"),
+    Field("reference", _PIECES, "The increments of the cumulative hazard from which levels are measured"),
+]
+_UNSET = dict.fromkeys(own.name for own in _SETTINGS)
+
 MODEL = Section("model", _model, check=_check_model, fields=[
     Field("outcome", TEXT, "The outcome's name"),
     Field("columns", List(TEXT, "columns", distinct=True), "The design's columns", attribute="names", was="names"),
     Field("terms", Named(List(COUNT)), "The positions of each term's columns"),
     Field("intercept", Maybe(COUNT), "The position of the constant column"),
     Field("family", TEXT, "The name of the outcome's family, which may be a user's own"),
+    Field("settings", Section("family", dict, _SETTINGS), "What else defines a built-in family", default=_UNSET,
+          attribute=lambda layout: _UNSET | layout.likelihood.settings),
     Field("by_class", FLAG, "Whether each class after the first has its own coefficients",
           attribute=lambda layout: layout.likelihood.by_class, was=lambda old: old["family"] == "multinomial"),
     Field("classes", List(LABEL, distinct=True), "A categorical outcome's labels, the reference first"),

@@ -124,5 +124,5 @@ def _of_piece(place: Place, piece: Piece) -> Expansion:
             at_risk = likelihood.risk_sums(y, exog * (weights[:, None] * np.exp(eta)), max(count, 1))  # type: ignore
         pearson = weights @ likelihood.pearson(eta, y) if likelihood.has_pearson else 0.0
         diagonal = np.einsum("naa->na", curvature)
-        sums = weights @ losses, pearson, np.abs(diagonal).sum() / outputs, np.count_nonzero(diagonal < 0)
+        sums = weights @ losses, pearson, np.abs(diagonal).sum() / outputs, int((diagonal < 0).sum())
     return Expansion(*sums, gradient, hessian, slopes, information, cross, at_risk)

@@ -248,7 +248,7 @@ class _Problem:
         survey = Survey.of(first.likelihood, self.pieces) if count else None
         means = None if survey is None else survey.sums / np.maximum(survey.sizes, 1e-300)[:, None]
 
-        def factor(piece: Piece) -> tuple[np.ndarray, np.ndarray]:
+        def factor(piece: Piece) -> tuple[Any, np.ndarray]:
             weights = first.read(piece)[1]
             exog = piece.exog if means is None else piece.exog - means[piece.groups]
             return np.linalg.qr(exog * np.sqrt(weights)[:, None], "r"), weights @ piece.exog**2

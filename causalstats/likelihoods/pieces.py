@@ -59,7 +59,8 @@ class Pieces:
         return cls(
             lambda summarise, merge: reduce(merge, map(summarise, pieces)),
             lambda nth: Piece.stack([whole.take(slice(None, None, nth))]),
-            *whole.exog.shape,
+            len(whole.y),
+            whole.exog.shape[1],
             groups,
         )
 

@@ -1,7 +1,7 @@
 """The commonest likelihoods, with their usual links and closed forms. Each loss is half the deviance."""
 
 import copy
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import autograd.numpy as anp
 import numpy as np
@@ -108,7 +108,7 @@ class Binomial(Likelihood):
 
 class Poisson(Likelihood):
     name = "poisson"
-    dispersion = "checked"
+    dispersion: Literal["fixed", "estimated", "checked"] = "checked"
     link_name = "log"
 
     def loss(self, eta: Any, y: np.ndarray) -> Any:

@@ -1,6 +1,7 @@
 """Proportional hazards for right-censored times, with a baseline hazard that is constant on each of many pieces."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import autograd.numpy as anp
@@ -38,7 +39,7 @@ class Survival(Likelihood):
     starts = ends = reference = np.ones(1)
 
     @property
-    def nuisance(self) -> np.ndarray:  # type: ignore[override]
+    def nuisance(self) -> np.ndarray:
         return vars(self).get("_increments", self.reference[None])
 
     @nuisance.setter
@@ -168,12 +169,14 @@ class RiskSets:
 
     def scores(self, eta: np.ndarray, y: np.ndarray, samples: np.ndarray) -> np.ndarray:
         """(rows, k): the integral of the deviations against each row's martingale."""
-        likelihood, cells = self.likelihood, self.likelihood._cells(y, len(self.events))
-        if "_integrals" not in vars(self):
-            steps = self.deviations * likelihood.nuisance[..., None]
-            vars(self)["_integrals"] = steps, np.cumsum(steps, axis=1)
-        expected = _at_times(*vars(self)["_integrals"], cells, y) * np.exp(eta)
+        cells = self.likelihood._cells(y, len(self.events))
+        expected = _at_times(*self._integrals, cells, y) * np.exp(eta)
         return y[:, :1] * self.deviations.reshape(self.events.size, -1)[cells] - expected
+
+    @cached_property
+    def _integrals(self) -> tuple[np.ndarray, np.ndarray]:
+        steps = self.deviations * self.likelihood.nuisance[..., None]
+        return steps, np.cumsum(steps, axis=1)
 
 
 def _at_times(steps: np.ndarray, sums: np.ndarray, cells: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -48,7 +48,7 @@ def unsettled_on_link(
         (outcome, left), pair = vectors[:2, :, at], vectors[[3, 1], :, at].T
         reader = _Reader(design.basis, pair, scatter.means[0] @ pair, (outcome + vectors[2, :, at])[-outputs:])
         along = np.ones(1) if outputs == 1 else _total(design, partial(reader.direction, without))
-        along /= max(np.linalg.norm(along), 1e-300)
+        along = along / (np.linalg.norm(along) or 1.0)
         before, after = map(_Sums, _total(design, partial(reader.sums, (without, with_it), along)))
         linear = outcome @ within @ outcome - ratio((outcome @ within @ left) ** 2, left @ within @ left)
         flat = before.information[after.information < _SEPARATED * before.information].sum()
