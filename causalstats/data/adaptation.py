@@ -15,12 +15,13 @@ from causalstats.likelihoods.survival import Survival
 def adapted(design: Design) -> Design:
     """The design with such a family. Sampling weights have no say, so that their last digits cannot move a piece."""
     likelihood, layout = design.likelihood, design.layout
+    # An experiment must be fitted as well as it would be alone, however many rows stand beside it.
+    apart = design.samples.kind == "source"
     if isinstance(likelihood, Ordinal):
-        # The experiment decides, since its own intercept must be finite.
-        counts = partial(_class_counts, len(layout.classes), design.samples.kind == "source")
+        counts = partial(_class_counts, len(layout.classes), apart)
         likelihood = likelihood.for_counts(design.reduce(counts, operator.add))
     elif isinstance(likelihood, Survival):
-        likelihood = likelihood.for_events(*design.reduce(_event_times, _merged))
+        likelihood = likelihood.for_events(*design.reduce(partial(_event_times, apart), _merged))
         (events, risks), time = design.reduce(partial(_totals, likelihood), lambda *both: tuple(map(np.add, *both)))
         hazards = likelihood.at_best(np.array([events, risks]))
         likelihood = likelihood.with_settings({"reference": hazards.nuisance[0] * (time or 1.0) / events.sum()})
@@ -34,17 +35,18 @@ def _class_counts(classes: int, first_only: bool, rows: Rows) -> np.ndarray:
     return np.bincount(rows.endog.astype(np.intp), rows.frequencies_at() * ~(first_only & (rows.sample > 0)), classes)
 
 
-def _event_times(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+def _event_times(apart: bool, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     assert rows.follow_up is not None
     events = rows.follow_up[:, 1] > 0
-    return _merged((rows.follow_up[events, 0], rows.frequencies_at(events)))
+    sets = np.arange(1 + apart)[:, None] == (apart & (rows.sample[events] > 0))
+    return _merged((rows.follow_up[events, 0], sets * rows.frequencies_at(events)))
 
 
 def _merged(*parts: tuple[np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct times in order, and the number of events at each."""
-    times, counts = map(np.concatenate, zip(*parts, strict=True))
+    """The distinct times in order, and the number of each set's events there."""
+    times, counts = map(np.hstack, zip(*parts, strict=True))
     distinct, numbers = np.unique(times, return_inverse=True)
-    return distinct, np.bincount(numbers, counts, len(distinct))
+    return distinct, np.array([np.bincount(numbers, own, len(distinct)) for own in counts])
 
 
 def _totals(likelihood: Survival, rows: Rows) -> tuple[np.ndarray, float]:

@@ -278,10 +278,12 @@ def _levelled(place: Place, found: Expansion) -> tuple[Place, Expansion]:
     """Move the size of each baseline hazard into its group's level, or else into the columns that span a constant."""
     assert isinstance(place.likelihood, Survival)
     likelihood, gains = place.likelihood.levelled(found.totals)
+    factors, (events, risks) = np.exp(gains)[:, None], found.totals
+    found = replace(found, totals=np.array([events, risks * factors]), at_risk=found.at_risk * factors[..., None])
     if len(place.levels):
         return replace(place, likelihood=likelihood, levels=place.levels + gains[:, None]), found
     root = _inverse_factor(found.hessian, found.hessian.diagonal())
-    constant = root @ (place.likelihood.at_best(found.totals).nuisance[0] @ found.at_risk[0] @ root)
+    constant = root @ (likelihood.nuisance[0] @ found.at_risk[0] @ root)
     return replace(place, likelihood=likelihood, coefficients=place.coefficients + gains * constant), found
 
 

@@ -47,11 +47,13 @@ class Survival(Likelihood):
         self._increments = increments
 
     def for_events(self, times: np.ndarray, counts: np.ndarray) -> Self:
-        """With pieces that share out the events, given their distinct times in order and the number at each."""
-        last = np.arange(len(times))
-        if len(times) > MOST_PIECES:
-            wanted = counts.sum() * np.arange(1, MOST_PIECES + 1)
-            last = np.unique(np.searchsorted(np.cumsum(counts) * MOST_PIECES, wanted))
+        """With pieces that share out each of some sets of events, given their ``counts`` (sets, distinct times)."""
+        last = np.zeros(0, dtype=np.intp)
+        for own in counts:
+            ends = np.flatnonzero(own)
+            if len(ends) > MOST_PIECES:
+                ends = np.searchsorted(np.cumsum(own) * MOST_PIECES, own.sum() * np.arange(1, MOST_PIECES + 1))
+            last = np.union1d(last, ends)
         first = np.append(0, last[:-1] + 1)
         starts = np.where(first == last, times[last], np.append(0.0, times[last[:-1]]))
         return self.with_settings({"starts": starts, "ends": times[last], "reference": np.ones(len(last))})
@@ -144,13 +146,14 @@ class RiskSets:
 
     Attributes
     ----------
-    events : (strata, pieces)
+    events, risks : (strata, pieces) the second is the exposure, weighted by ``exp(eta)``
     deviations : (strata, pieces, k) the mean of the columns among those at risk, less its average over the stratum's
         events. An increment's logarithm moves against the coefficients by this, beside what the level does.
     """
 
     likelihood: Survival
     events: np.ndarray
+    risks: np.ndarray
     deviations: np.ndarray
 
     @classmethod
@@ -158,7 +161,7 @@ class RiskSets:
         """``sums`` are the ``risk_sums`` of the columns, weighted as ``totals`` are."""
         events, means = totals[0], _quotient(sums, totals[1][..., None])
         centres = _quotient(events[:, None] @ means, events.sum(axis=1)[:, None, None])
-        return cls(likelihood, events, (means - centres) * (events > 0)[..., None])
+        return cls(likelihood, events, totals[1], (means - centres) * (events > 0)[..., None])
 
     @property
     def explained(self) -> np.ndarray:
