@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special
 
 import causalstats as cs
-from causalstats.environments.rivals import icp
+from causalstats.environments.rivals.icp_tests import TwoSampleTests
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -184,6 +184,8 @@ def test_icp_holds_its_level_with_three_environments():
     rng, sizes, rejected = np.random.default_rng(0), np.full(3, 40), 0
     for _ in range(10):
         noise = rng.normal(size=(4000, 3, 40))
-        pvalues = icp._two_sample_pvalues(noise.mean(axis=2), 39 * noise.var(axis=2, ddof=1), sizes, 1.0 * sizes, 0.05)
+        pvalues = TwoSampleTests(sizes, 1.0 * sizes, 0.05).pvalues(
+            noise.mean(axis=2).T, 39 * noise.var(axis=2, ddof=1).T
+        )
         rejected += np.count_nonzero(pvalues <= 0.05)
     assert 0.035 < rejected / 40_000 < 0.052

@@ -33,7 +33,7 @@ def by_residuals(window: Window, alpha: float) -> Iterator[Accepted]:
     design, fixed = window.task.design, window.task.terms.forced
     present, order = design.samples.counts > 0, column_order(fixed, window.groups)
     roots, totals = design.roots[present][:, :, order], design.moments.weight[present]
-    test = _TwoSampleTests(design.samples.counts[present], totals, alpha)
+    test = TwoSampleTests(design.samples.counts[present], totals, alpha)
     shown = np.flatnonzero(design.basis.matrix[:, window.columns].any(axis=1))
     loadings = np.pad(design.basis.matrix[shown][:, order[:-1]], ((0, 0), (0, 1)))
     products = np.concatenate([design.grams.sum(axis=0)[None, order[:, None], order], roots[:, 1:].mT @ roots[:, 1:]])
@@ -71,7 +71,7 @@ def _pooled_step(state: State, regress: bool) -> State:
     )
 
 
-class _TwoSampleTests:
+class TwoSampleTests:
     """Each environment against the others. Distribution functions are slow, so critical values reject first."""
 
     def __init__(self, counts: np.ndarray, totals: np.ndarray, alpha: float) -> None:
