@@ -38,7 +38,7 @@ def unsettled_on_link(
         columns = task.varying(terms.columns(members))
         return _Fit(columns, maximum_of(design, columns, None, start[:, columns] if start.any() else None, absorb=True))
 
-    start, found = np.zeros((outputs, task.width)), np.full(len(suspects), np.inf)
+    start, found = np.zeros((design.layout.outputs, task.width)), np.full(len(suspects), np.inf)
     if not (without := fit(members, start)).maximum.converged:
         return found
     start[:, without.columns] = without.maximum.coefficients
@@ -47,7 +47,7 @@ def unsettled_on_link(
             continue
         (outcome, left), pair = vectors[:2, :, at], vectors[[3, 1], :, at].T
         reader = _Reader(design.basis, pair, scatter.means[0] @ pair, (outcome + vectors[2, :, at])[-outputs:])
-        along = np.ones(1) if outputs == 1 else _total(design, partial(reader.direction, without))
+        along = np.ones(1) if len(start) == 1 else _total(design, partial(reader.direction, without))
         along = along / (np.linalg.norm(along) or 1.0)
         before, after = map(_Sums, _total(design, partial(reader.sums, (without, with_it), along)))
         linear = outcome @ within @ outcome - ratio((outcome @ within @ left) ** 2, left @ within @ left)
