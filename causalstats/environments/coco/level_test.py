@@ -1,4 +1,4 @@
-"""Do the environments differ in level?"""
+"""Do the environments differ in level, or in their baseline hazard?"""
 
 from dataclasses import replace
 from functools import partial
@@ -6,13 +6,14 @@ from functools import partial
 import numpy as np
 from scipy import linalg
 
-from causalstats.data import Design
+from causalstats.data import Design, Rows
 from causalstats.environments.coco.changes import Change
 from causalstats.environments.coco.derivatives import Derivatives, residuals
 from causalstats.environments.coco.noise import AGREEMENT
 from causalstats.environments.coco.variances import summed
-from causalstats.inference.points import Point
+from causalstats.inference.points import Contributions, Point
 from causalstats.inference.regression import Regression
+from causalstats.likelihoods.survival import RiskSets
 from causalstats.solvers.algebra import ratio
 
 _ZERO = 1e-9
@@ -22,6 +23,7 @@ def levels_differ(design: Design, fit: Regression, columns: np.ndarray) -> bool:
     """By score tests, at a fit with one level: of any difference, and of one that goes with the columns' means.
 
     The second is Hausman's, and sees slight differences among very many environments where they would bias the slopes.
+    For a time to an event, a third compares the shapes of the baseline hazards.
     """
     if design.likelihood.least_squares and fit.dispersion < 1e-22:
         return False
@@ -43,7 +45,23 @@ def levels_differ(design: Design, fit: Regression, columns: np.ndarray) -> bool:
         tests = [[overall[0] - scores @ common @ inverse @ common.T @ scores, overall[1] - rank]]
     weights = (1 - design.moments.weight / design.moments.weight.sum()) * (design.samples.counts > 1) + 1e-300
     dispersion = np.average(ratio(level_noise(design, point), information).mean(axis=1), weights=weights)
-    return bool(Change(*np.transpose(tests)).over(max(dispersion, 1e-150)).pvalue.min() < AGREEMENT / len(tests))
+    pvalues = Change(*np.transpose(tests)).over(max(dispersion, 1e-150)).pvalue
+    if isinstance(fit.profile, RiskSets):
+        pvalues = np.append(pvalues, _shapes(design, point, fit.profile, information).pvalue)
+    return bool(pvalues.min() < AGREEMENT / len(pvalues))
+
+
+def _shapes(design: Design, point: Point, sets: RiskSets, information: np.ndarray) -> Change:
+    """Whether events come earlier in some environments and later in others, beyond what the level explains."""
+    basis, ranks = design.basis, (np.cumsum(sets.events) - sets.events / 2) / sets.events.sum() - 0.5
+    lateness = replace(sets, deviations=ranks[..., None])
+
+    def scores(rows: Rows) -> np.ndarray:
+        own = Contributions.of(rows, basis, sets.likelihood, point)
+        return lateness.scores(own.eta, own.endog, rows.sample)
+
+    found = summed(design, scores)
+    return Change.among(ratio(found.sums, information), information * ratio(information.sum(), found.variances.sum()))
 
 
 def level_noise(design: Design, point: Point) -> np.ndarray:
