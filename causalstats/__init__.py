@@ -11,6 +11,7 @@ from causalstats.exceptions import (
     OptionError,
     SeparationError,
     StorageError,
+    UndefinedError,
 )
 from causalstats.fusion import MatrixWeighted
 from causalstats.likelihoods import Likelihood
@@ -41,6 +42,7 @@ __all__ = [
     "OptionError",
     "SeparationError",
     "StorageError",
+    "UndefinedError",
     "MatrixWeighted",
     "Likelihood",
     "MLP",

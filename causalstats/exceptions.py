@@ -22,6 +22,10 @@ class OptionError(CausalStatsError):
     """An option is unknown or has an impossible value."""
 
 
+class UndefinedError(OptionError, AttributeError):
+    """The quantity has no meaning for this estimator or family. ``hasattr`` is false for such an attribute."""
+
+
 class IdentificationError(CausalStatsError):
     """The data cannot determine what was asked for."""
 

@@ -260,7 +260,9 @@ def test_every_loaded_fit_can_be_tabled_and_reported(kinds, path):
         if hasattr(loaded := reopened(results, path), "params"):
             tidy = cs.compare({"fit": results, "loaded": loaded}).tidy().query("model == 'loaded'")
             assert_equal(tidy[["conf_low", "conf_high"]].to_numpy(), np.asarray(results.conf_int()), name)
-            assert len(summary_col(loaded.by_class).tables[0]) == 2 * len(results.params), name
+            assert len(
+                summary_col(loaded.by_class).tables[0].drop(index=["R-squared", "R-squared Adj."], errors="ignore")
+            ) == 2 * len(results.params), name
             if name in ("coco", "fusion_estimates", "fusion_effect"):
                 loaded.report(path)
                 assert results.estimator in path.read_text(encoding="utf-8")

@@ -59,6 +59,8 @@ class Estimate:
     residuals_are_noise: bool = True
 
     results_type: ClassVar[type[EnvironmentResults]] = EnvironmentResults
+    maximum: ClassVar[bool] = False
+    """Whether the coefficients maximise a likelihood, so that the results have ``llf``."""
 
     def on_all_columns(self, width: int) -> np.ndarray:
         """(outputs, width), with 0 for the columns left out."""
@@ -97,6 +99,7 @@ class Estimate:
             "nuisance": self.likelihood.estimates if self.likelihood else {},
             "cause_names": tuple(task.names(self.columns)),
             "settings": self.settings,
+            "maximum": self.maximum,
         }
 
     def caution(self) -> str:

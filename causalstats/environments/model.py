@@ -14,6 +14,7 @@ from causalstats.environments.estimator import Estimator
 from causalstats.environments.leave_one_out import leave_one_out
 from causalstats.environments.task import Task
 from causalstats.exceptions import DataError, IdentificationWarning, OptionError, clear_failures, listed, reject_unknown
+from causalstats.inference.goodness import in_observations
 from causalstats.likelihoods import Likelihood
 from causalstats.networks import NetworkEstimator, NetworkResults, fit_network
 from causalstats.predictors import Predictor
@@ -167,7 +168,9 @@ class Model:
             replicates = estimator.replicates(task, estimate)
             if not task.design.in_memory:
                 replicates.diagnostics.read_rows()
-            results = estimate.results_type(estimator=type(self).__name__, refit=replicates, **estimate.reported(task))
+            reported = estimate.reported(task)
+            reported["df_resid"] = in_observations(reported["df_resid"], task.design.samples)
+            results = estimate.results_type(estimator=type(self).__name__, refit=replicates, **reported)
             if caution := estimate.caution():
                 warnings.warn(caution, IdentificationWarning, stacklevel=3)
         return results

@@ -74,7 +74,9 @@ class EnvironmentResults(Results):
             )
             for label, own, error in zip(self.samples.labels, *self._diagnostics.own_fits, strict=True)
         }
-        return plots.estimates({**frames, self.estimator: self.tidy(alpha)}, plots.shown(self.layout, terms), ax)
+        return plots.estimates(
+            {**frames, self.estimator: self.tidy(alpha)}, plots.shown(self.layout, terms), ax, self._ratio(None)
+        )
 
     @property
     def _diagnostics(self) -> Any:

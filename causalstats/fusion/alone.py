@@ -12,6 +12,7 @@ from causalstats.fusion.folds import EXPERIMENT
 from causalstats.fusion.regressions import Regressions
 from causalstats.fusion.sources import Coverage
 from causalstats.inference import diagnostics
+from causalstats.inference.goodness import in_observations
 from causalstats.inference.regression import in_units
 from causalstats.results.deferred import Later
 
@@ -51,7 +52,9 @@ def _regression_fields(fits: Regressions, sample: int, columns: np.ndarray) -> d
     design, fit = fits.design, fits.regression(sample, columns)
     return _source_fields(design.layout, design.samples, sample, fits.cov_type) | {
         "df": fit.df,
-        "df_resid": fit.df_resid,
+        "df_resid": in_observations(fit.df_resid, only(design.samples, sample)),
+        "source": (design, sample),
+        "maximum": True,
         "freedom": fit.freedom_in_units(design.basis, columns),
         "nuisance": fit.likelihood.estimates,
         "covariance": design.basis.to_covariance(fit.covariance, columns),

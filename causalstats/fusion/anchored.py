@@ -1,12 +1,14 @@
 """Results whose intervals and tests are those of another fit: in the end, the experiment's own robust one."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from causalstats.data import Samples
+from causalstats.exceptions import DataError
+from causalstats.likelihoods import Likelihood
 from causalstats.results import Results, Summary
 from causalstats.results.deferred import deferred
 
@@ -23,8 +25,7 @@ def recast(record: Any, cls: type[T], **changes: Any) -> T:
 
 
 def only(samples: Samples, number: int) -> Samples:
-    part = slice(number, number + 1)
-    return replace(samples, labels=samples.labels[part], counts=samples.counts[part], dropped=samples.dropped[part])
+    return samples.take(np.arange(len(samples)) == number)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -40,6 +41,18 @@ class Anchored(Results):
     def _tested(self) -> Results:
         anchor = self._anchor
         return self if anchor is None else anchor._tested if isinstance(anchor, Anchored) else anchor
+
+    @property
+    def _no_likelihood(self) -> str:
+        return "a weighted mean of estimates maximises none. See results.interventional and results.observational"
+
+    def _likelihood(self, context: Any) -> Likelihood:
+        if self.cov_type == GIVEN:
+            raise DataError(
+                "A model from estimates knows no link function or encoding, so it cannot predict. Use the original "
+                "model's predict with these params, or compute exog @ results.params."
+            )
+        return super()._likelihood(context)
 
     @property
     def _delegate(self) -> Any:
@@ -63,10 +76,10 @@ class Anchored(Results):
     def wald_test(self, r_matrix: Any, use_f: bool | None = None, scalar: bool = True) -> Any:
         return self._delegate.wald_test(r_matrix, use_f, scalar)
 
-    def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
-        """One row for each coefficient. The statistic, the p-value and the limits all belong to the same test."""
+    def _tidy(self, alpha: float) -> pd.DataFrame:
+        """The statistic, the p-value and the limits all belong to the same test."""
         if self._anchor is None:
-            return super().tidy(alpha)
+            return super()._tidy(alpha)
         return self._anchor.tidy(alpha).assign(estimate=self.coefficients, std_error=self._errors)
 
     def _interval(self, contrasts: np.ndarray, alpha: float) -> np.ndarray:
@@ -90,8 +103,8 @@ class SourceResults(Anchored):
     def _anchor(self) -> Results | None:
         return self.robust
 
-    def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
-        return super().tidy(alpha) if self.robust is None else self.robust.tidy(alpha)
+    def _tidy(self, alpha: float) -> pd.DataFrame:
+        return super()._tidy(alpha) if self.robust is None else self.robust.tidy(alpha)
 
-    def summary(self, alpha: float = 0.05) -> Summary:
-        return super().summary(alpha) if self.robust is None else self.robust.summary(alpha)
+    def _summary(self, alpha: float, ratio: str) -> Summary:
+        return super()._summary(alpha, ratio) if self.robust is None else self.robust._summary(alpha, ratio)

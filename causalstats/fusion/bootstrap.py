@@ -66,7 +66,12 @@ class FusionBootstrap(BootstrapResults):
         results, experiment = self.results, self.results.interventional
         combined, estimate = transform(np.array([results.coefficients, experiment.coefficients]))
         draws = transform(self.replicates["params_interventional"])
-        df = max(self.units - 1 if self.units < experiment.nobs else experiment.df_resid, self.units / 2)
+        df = max(
+            self.units - 1
+            if self.units < experiment.samples.counts[0]
+            else self.units - experiment.nobs + experiment.df_resid,
+            self.units / 2,
+        )
         scores, leans = (
             critical_value(alpha, df) * np.array([-1, 1]),
             self._leans and results.method != "interventional",

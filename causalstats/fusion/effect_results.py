@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from causalstats.exceptions import OptionError, choose, listed
+from causalstats.exceptions import OptionError, UndefinedError, choose, listed
 from causalstats.fusion import notes, tables
 from causalstats.fusion.anchored import Anchored, recast
 from causalstats.fusion.bootstrap import FusionBootstrap
@@ -33,7 +33,7 @@ class Contrasts(Results):
     by, groups : the columns that make the subgroups, and each subgroup's values
     """
 
-    scale: str
+    scale: str = "difference"  # type: ignore[assignment]
     treatment: str
     arms: tuple[Any, ...]
     by: tuple[str, ...]
@@ -68,19 +68,25 @@ class Contrasts(Results):
             test.statistic = test.tvalue = np.where(_single(contrasts), on_logs, test.statistic)
         return test
 
-    def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
-        table = super().tidy(alpha)
+    def _tidy(self, alpha: float) -> pd.DataFrame:
+        table = super()._tidy(alpha)
         return table if self._logs is None else table.assign(**self._logs.tidy(alpha)[["statistic", "p_value"]])
 
-    def predict(self, *_: Any, **__: Any) -> Any:
-        raise OptionError("An average effect has no rows to predict; use the fit that it came from.")
+    def _likelihood(self, context: Any) -> Any:
+        raise UndefinedError("An average effect has no rows to predict; use the fit that it came from.")
 
-    def summary(self, alpha: float = 0.05) -> Summary:
+    def _ratio(self, exponentiate: bool | None) -> str:
+        if exponentiate:
+            raise OptionError("An average effect is on the scale that was asked for; use scale='ratio' for a ratio.")
+        return ""
+
+    def _summary(self, alpha: float, ratio: str) -> Summary:
         remarks = [self._estimand(), self.guarantee, *self.notes, *self._data_notes()]
-        return Summary([self._head(), super().summary(alpha).tables[1], self._means_table(self)], remarks)
+        return Summary([self._head(), super()._summary(alpha, ratio).tables[1], self._means_table(self)], remarks)
 
-    def plot(self, terms: Any = None, alpha: float = 0.05, ax: Any = None) -> Any:
+    def plot(self, terms: Any = None, alpha: float = 0.05, ax: Any = None, exponentiate: bool | None = None) -> Any:
         """Draw the effects with their intervals, and return the matplotlib axes."""
+        self._ratio(exponentiate)
         tidy = {label: fit.tidy(alpha) for label, fit in self._drawn().items()}
         names = plots.shown(self.layout, terms)
         return plots.estimates(tidy, names, ax) if self._logs is None else ratios(tidy, names, self.scale, ax)
@@ -230,7 +236,7 @@ class AverageEffect(Anchored, Contrasts):
             self.borrowed if choose("interval", interval, ("valid", "borrowed")) == "borrowed" else self.interventional
         ).conf_int(alpha)
 
-    def summary(self, alpha: float = 0.05) -> Summary:
+    def _summary(self, alpha: float, ratio: str) -> Summary:
         """The effects from the experiment alone and with borrowing, and the arms' means."""
         posterior, at = METHODS[self.method].posterior, range(len(self.coefficients))
         rows, logs = self._group_rows * self.score_gain, self._logs is not None
@@ -239,6 +245,8 @@ class AverageEffect(Anchored, Contrasts):
         )
         remarks = [self._estimand(), notes.GUARANTEES["valid"], notes.reading(posterior, False), *self.notes]
         return Summary([self._head(), *shown, self._means_table(self.interventional)], [*remarks, *self._data_notes()])
+
+    _likelihood = Contrasts._likelihood
 
     @property
     def _anchor(self) -> Results:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from causalstats.data import Design
 from causalstats.exceptions import listed
 from causalstats.fusion.anchored import GIVEN, Anchored, SourceResults, recast
 from causalstats.fusion.conflict import sandwich_pvalue
@@ -65,9 +66,8 @@ class CombinedInference(Anchored):
             test.statistic = test.tvalue = score
         return test
 
-    def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
-        """One row for each coefficient. The statistic, the p-value and the limits all belong to the same test."""
-        table = super().tidy(alpha)
+    def _tidy(self, alpha: float) -> pd.DataFrame:
+        table = super()._tidy(alpha)
         if self._anchor is None and self._family is not None:
             table["statistic"] = _score(table["p_value"], table["statistic"], self._df(self._identity))
         return table
@@ -95,6 +95,10 @@ class CombinedInference(Anchored):
         if self.interval == "leaning" and self.method != "interventional":
             return lambda rows: Leaning.of(self.comparison, rows @ self.basis_matrix, _tests(self.interventional, rows))
         return None
+
+    @property
+    def _population(self) -> Design:
+        return self.interventional._design
 
     @property
     def _if_unbiased(self) -> np.ndarray:
@@ -138,6 +142,7 @@ class CombinedInference(Anchored):
     def _plain(self, like: Results, covariance: np.ndarray) -> Results:
         """The combined estimate with ordinary inference, on the degrees of freedom of the experiment's."""
         own = {"estimator": self.estimator, "samples": self.samples, "guarantee": GUARANTEES["borrowed"]}
+        own |= {"maximum": False, "goodness": self.goodness}
         return recast(like, SourceResults, coefficients=self.coefficients, covariance=covariance, robust=None, **own)
 
     def _bounded(self, contrasts: np.ndarray, bounds: np.ndarray) -> Bounded:

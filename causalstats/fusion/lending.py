@@ -121,7 +121,7 @@ class Lending(CombinedInference):
     @property
     def _rows(self) -> float:
         """What the experiment is worth, in rows of one without a prognostic score."""
-        return self.interventional.nobs * self.score_gain
+        return int(self.samples.counts[0]) * self.score_gain
 
     @property
     def _shares(self) -> np.ndarray:

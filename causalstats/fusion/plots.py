@@ -71,8 +71,6 @@ def balance(table: pd.DataFrame, ax: Any) -> Any:
 
 def ratios(tidy: dict[str, pd.DataFrame], names: list[str], scale: str, ax: Any) -> Any:
     """A forest plot on a logarithmic axis, with its line at 1."""
-    from matplotlib.ticker import LogLocator, MaxNLocator
-
     columns = ["estimate", "conf_low", "conf_high"]
     ax = plots.axes(ax, (6.4, min(1.4 + 0.45 * len(names), 14)))
     for number, (label, frame) in enumerate(tidy.items()):
@@ -81,12 +79,7 @@ def ratios(tidy: dict[str, pd.DataFrame], names: list[str], scale: str, ax: Any)
         ax.errorbar(estimate, height, xerr=[estimate - low, high - estimate], fmt="o", markersize=5, label=label)
     ax.axvline(1, color="0.6", linewidth=0.8, zorder=0)
     ax.set_yticks(range(len(names)), [plots.text(name) for name in names])
-    ax.set(ylim=(len(names) - 0.5, -0.5), xscale="log", xlabel=scale.replace("_", " ").capitalize())
-    decades = np.ptp(np.log10(ax.get_xlim()))
-    ax.xaxis.set_major_locator(
-        MaxNLocator(6, steps=(1, 2, 5, 10)) if decades < 1 else LogLocator(subs=(1, 2, 5) if decades < 3 else (1,))
-    )
-    ax.xaxis.set_major_formatter("{x:g}")
-    ax.minorticks_off()
+    ax.set(ylim=(len(names) - 0.5, -0.5), xlabel=scale.replace("_", " ").capitalize())
+    plots.logarithmic(ax)
     plots.legend(ax, loc="upper left", bbox_to_anchor=(1, 1))
     return ax

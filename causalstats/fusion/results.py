@@ -1,12 +1,11 @@
 """The results of a combined fit."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
-from causalstats.exceptions import DataError, IdentificationError, OptionError, listed, probability
+from causalstats.exceptions import IdentificationError, OptionError, listed, probability
 from causalstats.fusion import effects, notes, plots, tables
 from causalstats.fusion.anchored import GIVEN
 from causalstats.fusion.bootstrap import FusionBootstrap
@@ -26,6 +25,9 @@ class FusionResults(Lending):
     own, and hold whatever the confounding, unless another ``interval`` was asked for. For the adaptive weight, ``bse``
     and ``cov_params()`` are posterior moments, which include the bias; for the others, sampling moments with the weight
     held fixed.
+
+    ``predict`` gives the mean under intervention; without new rows, for those of all sources, the experiment's first.
+    A result from a file takes its prognostic score as ``context={"prognostic": ...}``.
 
     With several sources, ``observational``, ``penalty`` and ``cv_path`` are dictionaries by source, and ``delta`` has a
     column for each.
@@ -112,33 +114,20 @@ class FusionResults(Lending):
             raise IdentificationError(f"{name!r} has no standard error in the experiment; the summary says why.")
         return Sensitivity.of(name, lambda bounds: self._bounded(row, bounds), self._gap(row, alpha), max_bias, alpha)
 
-    def predict(self, exog: Any = None, context: Mapping[str, Any] | None = None, **offsets: Any) -> Any:
-        """The mean response under intervention for new rows, or for the rows of all sources, the experiment's first.
-
-        See ``Results.predict``. A result from a file takes its prognostic score as ``context={"prognostic": ...}``.
-        """
-        if self.cov_type == GIVEN:
-            raise DataError(
-                "A model from estimates knows no link function or encoding, so it cannot predict. Use the original "
-                "model's predict with these params, or compute exog @ results.params."
-            )
-        predicted = super().predict(exog, context, **offsets)
-        if exog is None and (design := self._data().design).absent:
-            predicted[np.isin(design.rows.sample, list(design.absent))] = np.nan
-        return predicted
-
-    def summary(self, alpha: float = 0.05) -> Summary:
+    def _summary(self, alpha: float, ratio: str) -> Summary:
         """The treatment's effect from the experiment alone and with borrowing, the sources, and the other terms."""
         posterior, at, alone = METHODS[self.method].posterior, self.treatment_columns, self.interventional._tested
         borrowed = self.borrowed if (self.weights != self._identity).any() else None
-        shown = tables.headline(alone, borrowed, at, self._rows, self._shares, notes.condition(posterior), alpha)
-        shown += [] if self.interval in ("valid", "borrowed") else [tables.named_interval(self, alpha)]
-        shown += [tables.sources(self), *tables.other_coefficients(self, alpha)]
+        shown = tables.headline(
+            alone, borrowed, at, self._rows, self._shares, notes.condition(posterior), alpha, measure=ratio
+        )
+        shown += [] if self.interval in ("valid", "borrowed") else [tables.named_interval(self, alpha, ratio)]
+        shown += [tables.sources(self), *tables.other_coefficients(self, alpha, ratio)]
         reading = [notes.reading(posterior, alone is not self.interventional)] * (borrowed is not None)
         remarks = [self.guarantee, *reading, *self.notes, *self._data_notes()]
         return Summary([Table.of_facts(self._facts(), f"{self.estimator} Results"), *shown], remarks)
 
-    def plot(self, terms: Any = None, alpha: float = 0.05, ax: Any = None) -> Any:
+    def plot(self, terms: Any = None, alpha: float = 0.05, ax: Any = None, exponentiate: bool | None = None) -> Any:
         """Draw the estimates and intervals of each source and of their combination, and return the matplotlib axes.
 
         Unless the fit names another kind, the combination has the interval with borrowing.
@@ -147,7 +136,9 @@ class FusionResults(Lending):
         tidy = {label: fit.tidy(alpha) for label, fit in fits.items()}
         tidy["combined"] = (self.borrowed if self.interval == "valid" else self).tidy(alpha)
         names, first = shared_plots.shown(self.layout, terms), [self.layout.names[at] for at in self.treatment_columns]
-        return shared_plots.estimates(tidy, sorted(names, key=lambda name: name not in first), ax)
+        return shared_plots.estimates(
+            tidy, sorted(names, key=lambda name: name not in first), ax, self._ratio(exponentiate)
+        )
 
     def plot_balance(self, ax: Any = None) -> Any:
         """Draw each covariate's standardised difference and its overlap with the experiment, and return the axes."""
@@ -170,7 +161,7 @@ class FusionResults(Lending):
         facts = [fact for fact in super()._facts() if fact[0] not in unknown]
         facts += [("Method", self.method), ("Interval", self.interval)]
         facts += [("Covariance Type", self.interventional._tested.cov_type)]
-        facts += [("Experimental Rows", self.interventional.nobs or "not given")]
+        facts += [("Experimental Rows", int(self.samples.counts[0]) or "not given")]
         facts += [("Observational Rows", int(self.samples.counts[1:].sum()) or "not given")]
         return facts + [("Penalty", self.penalty)] * (len(self.penalties) == 1)
 

@@ -72,7 +72,7 @@ def _check_model(layout: Layout, sizes: Sizes) -> None:
 
 
 def _source(layout: Layout, samples: Samples, estimator: str, robust: Any = None, **fields: Any) -> SourceResults:
-    require(fields["df"] > 0 and fields["df_resid"] > 0, "a source has no degrees of freedom")
+    require(fields["df"] > 0 and fields["df_resid"] >= 0, "a source has no degrees of freedom")
     robust = robust and _source(layout, samples, estimator, **robust)
     return SourceResults(estimator=estimator, layout=layout, samples=samples, robust=robust, **fields)
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from causalstats.results import Results, Table
+from causalstats.results.ratios import exponentiated
 from causalstats.results.summary import interval_headers, pvalue_cell
 from causalstats.solvers.algebra import ratio
 
@@ -20,19 +21,21 @@ def headline(
     condition: str,
     alpha: float,
     logs: bool = False,
+    measure: str = "",
 ) -> list[Table]:
     """The experiment's own inference for some coefficients, which is worth ``rows``, and then the borrowed estimates.
 
     Effective rows grow with the inverse square of the printed error or, for ``logs``, of the error over the estimate.
     """
-    own, letter, limits = alone.tidy(alpha).iloc[list(at)], "t" if alone.use_t else "z", interval_headers(alpha)
+    own, letter, limits = _rows(alone, at, alpha, measure), "t" if alone.use_t else "z", interval_headers(alpha)
     rows = np.broadcast_to(rows, len(alone.coefficients))[list(at)]
     cells = [own["term"], own["estimate"], own["std_error"], own["statistic"].map("{:.3f}".format)]
     cells += [own["p_value"].map(pvalue), own["conf_low"], own["conf_high"], map(count, rows)]
-    headers = ["", "estimate", "std err", letter, f"P>|{letter}|", *limits, "eff. rows"]
+    estimate = [measure, "se of log"] if measure else ["estimate", "std err"]
+    headers = ["", *estimate, letter, f"P>|{letter}|", *limits, "eff. rows"]
     tables = [_table(cells, headers, "The experiment alone: holds under any bias")]
     if borrowed is not None:
-        other = borrowed.tidy(alpha).iloc[list(at)]
+        other = _rows(borrowed, at, alpha, measure)
         gain = ratio(*((fit["std_error"] / (fit["estimate"] if logs else 1)).to_numpy() for fit in (own, other))) ** 2
         cells = [other["term"], other["estimate"], other["std_error"], map(percent, shares[list(at)])]
         cells += [
@@ -40,16 +43,17 @@ def headline(
             other["conf_high"],
             map(count, rows * np.where(other["std_error"] == 0, 1.0, gain)),
         ]
-        headers = ["", "estimate", "std err", "borrowed", *limits, "eff. rows"]
+        headers = ["", *estimate, "borrowed", *limits, "eff. rows"]
         tables.append(_table(cells, headers, f"With borrowing: holds if {condition}"))
     return tables
 
 
-def named_interval(results: Any, alpha: float) -> Table:
+def named_interval(results: Any, alpha: float, measure: str) -> Table:
     """The kind of interval that the user asked for. Its effective rows follow from its width."""
     at = list(results.treatment_columns)
     own, alone = (fit.tidy(alpha).iloc[at] for fit in (results, results.interventional))
     gain = ratio(*((fit["conf_high"] - fit["conf_low"]).to_numpy() for fit in (alone, own))) ** 2
+    own = exponentiated(own, measure)
     cells = [
         own["term"],
         own["p_value"].map(pvalue),
@@ -76,20 +80,20 @@ def sources(results: Any) -> Table:
     return _table([frame.index, *shown.values()], ["", *shown], "External sources")
 
 
-def other_coefficients(results: Any, alpha: float) -> list[Table]:
+def other_coefficients(results: Any, alpha: float, measure: str) -> list[Table]:
     """The coefficients that are not the treatment's, one line each."""
     at = [number for number in range(len(results.coefficients)) if number not in results.treatment_columns]
-    own = results.interventional.tidy(alpha).iloc[at]
+    own = _rows(results.interventional, at, alpha, measure)
     cells = [
         own["term"],
         own["estimate"],
         own["conf_low"],
         own["conf_high"],
-        results.coefficients[at],
+        _rows(results, at, alpha, measure)["estimate"],
         map(percent, results._shares[at]),
     ]
     headers = ["", "experiment", *interval_headers(alpha), "combined", "borrowed"]
-    return [_table(cells, headers, "Other coefficients")] if at else []
+    return [_table(cells, headers, f"Other {measure or 'coefficient'}s")] if at else []
 
 
 def flat(frame: pd.DataFrame) -> Table:
@@ -108,6 +112,10 @@ def percent(share: float) -> str:
 def count(rows: float) -> str:
     """0 stands for a number of rows that was not given."""
     return f"{rows:.0f}" if rows else ""
+
+
+def _rows(fit: Results, at: Sequence[int], alpha: float, measure: str) -> pd.DataFrame:
+    return exponentiated(fit.tidy(alpha).iloc[list(at)], measure)
 
 
 def _table(columns: Sequence[Any], headers: Sequence[str], title: str) -> Table:

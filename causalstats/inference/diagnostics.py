@@ -66,7 +66,7 @@ def deciding_rows(design: Design, columns: np.ndarray) -> list[str]:
     notes = []
     for number, label in enumerate(design.samples.labels):
         try:
-            source = design.where(partial(_in_sample, number))
+            source = design.where(partial(in_sample, number))
             own = np.flatnonzero(np.isin(source.basis.kept, design.basis.kept[columns]))
         except CausalStatsError:
             continue
@@ -145,7 +145,7 @@ def _is_near(column: int, mean: float, spread: float, rows: Rows) -> np.ndarray:
     return np.abs((_column(rows, column) - mean) / spread) <= _FAR
 
 
-def _in_sample(number: int, rows: Rows) -> np.ndarray:
+def in_sample(number: int, rows: Rows) -> np.ndarray:
     return rows.sample == number
 
 

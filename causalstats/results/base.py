@@ -1,7 +1,7 @@
 """The results of an estimator with coefficients."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, ClassVar
@@ -10,24 +10,28 @@ import numpy as np
 import pandas as pd
 
 from causalstats.data.limits import enforce
-from causalstats.exceptions import OptionError, choose, clear_failures, probability, whole_number
-from causalstats.inference import diagnostics
-from causalstats.inference.hypothesis import critical_value, two_sided_pvalue
+from causalstats.exceptions import choose, clear_failures, probability, whole_number
+from causalstats.inference.hypothesis import two_sided_pvalue
 from causalstats.inference.resampling import resample
-from causalstats.results import plots, report
+from causalstats.progress import long_call
+from causalstats.results import plots, ratios, report
 from causalstats.results.bootstrap import BootstrapResults
 from causalstats.results.by_class import split_by_class
-from causalstats.results.contrasts import read_hypothesis, t_results, wald_results
+from causalstats.results.contrasts import read_hypothesis, t_results, term_hypotheses, terms_table, wald_results
+from causalstats.results.derived import Derived
+from causalstats.results.fitted import Context
 from causalstats.results.labels import label_matrix, label_rows, label_vector
+from causalstats.results.margins import MarginalEffects
+from causalstats.results.prediction import Prediction
 from causalstats.results.summary import Summary, Table, interval_headers, pvalue_cell
-from causalstats.results.uncertain import Limits, Uncertain
+from causalstats.results.uncertain import Limits
 
 _MOST_REPLICATES, _MOST_DRAWS = 1_000_000, 100_000_000
 _ALTERNATIVES = ("two-sided", "larger", "smaller")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Results(Uncertain):
+class Results(Derived):
     """Estimates with their inference. The names mean what they mean in statsmodels.
 
     Output is labelled if the input was. A coefficient that was held at 0 has NaN for its standard error, interval and
@@ -35,7 +39,7 @@ class Results(Uncertain):
 
     Attributes
     ----------
-    cov_type : "nonrobust", "HC1", "HC2", "HC3", "CR2" or "cluster"
+    cov_type : "nonrobust", "HC0" to "HC3", "CR2" or "cluster"
     df : the degrees of freedom of t statistics, infinite where they are normal. With HC2 and CR2 it is the most that
         a contrast can have; see ``df_params``.
     df_resid : rows less estimated coefficients
@@ -68,7 +72,7 @@ class Results(Uncertain):
     @property
     def tvalues(self) -> Any:
         """The coefficients over their standard errors."""
-        return label_vector(self.layout, _ratio(self.coefficients, self._errors))
+        return label_vector(self.layout, _quotient(self.coefficients, self._errors))
 
     @property
     def pvalues(self) -> Any:
@@ -79,20 +83,6 @@ class Results(Uncertain):
     def df_params(self) -> Any:
         """The degrees of freedom of each coefficient's t statistic."""
         return label_vector(self.layout, np.where(np.isnan(self._errors), np.nan, self._df(self._identity)))
-
-    @property
-    def fittedvalues(self) -> Any:
-        """The mean response of the rows used in the fit, on their index."""
-        return self._response(self.predict(), self._data().design.index if self.layout.labelled else None)
-
-    @property
-    def resid(self) -> Any:
-        """The outcome less ``fittedvalues``. For a multinomial outcome, each class's indicator less its probability."""
-        design, fitted = self._data().design, self.fittedvalues
-        outcome = design.rows.endog
-        if design.rows.offset is None and design.offset is not None:
-            outcome = outcome + design.offset
-        return (outcome[:, None] == np.arange(fitted.shape[1]) if fitted.ndim == 2 else outcome) - fitted
 
     @property
     def use_t(self) -> bool:
@@ -131,7 +121,7 @@ class Results(Uncertain):
             pvalue = self._one_sided(contrasts, values, alternative == "larger")
         df = self.df if self._freedom is None or not self.use_t else np.squeeze(self._df(contrasts))[()]
         interval = Limits(self, contrasts)
-        return t_results(effect, error, _ratio(effect - values, error), df, pvalue, interval)
+        return t_results(effect, error, _quotient(effect - values, error), df, pvalue, interval)
 
     def wald_test(self, r_matrix: Any, use_f: bool | None = None, scalar: bool = True) -> Any:
         """Test the rows of ``R b = q`` together: by F where t statistics are used, and otherwise by chi-squared."""
@@ -145,22 +135,72 @@ class Results(Uncertain):
         """``wald_test`` with an F statistic."""
         return self.wald_test(r_matrix, use_f=True)
 
-    def predict(
-        self, exog: Any = None, context: Mapping[str, Any] | None = None, *, offset: Any = None, exposure: Any = None
+    def wald_test_terms(
+        self,
+        skip_single: bool = False,
+        extra_constraints: Sequence[tuple[str, Any]] | None = None,
+        combine_terms: Sequence[str] | None = None,
+        scalar: bool = True,
     ) -> Any:
-        """The mean response for new rows, or for the rows used in the fit.
-
-        Frames are read by column name, in the training encoding. A row gives NaN if it has a missing value, or lies
-        where the data say nothing, as in an empty cell of an interaction.
+        """``wald_test`` of each term's coefficients together, as statsmodels' table. A term that was left out has NaN.
 
         Parameters
         ----------
-        context : for a result that was loaded from a file, the formula's own functions by name, and as "family" a
-            likelihood of your own
-        offset, exposure : a number, a vector or a column's name; by default the column that the model read
+        skip_single : leave out the terms that have one coefficient
+        extra_constraints : further tests, as pairs of a name and a hypothesis
+        combine_terms : for each of these texts, also test together all terms whose names contain it
+        scalar : has no effect; the statistics are always numbers
         """
-        eta, index = self._linear_predictor(exog, context, offset, exposure)
-        return self._response(self._likelihood(context).mean(eta), index)
+        hypotheses = term_hypotheses(self.layout, self._omitted, skip_single, combine_terms or ())
+        tests = [(name, self.wald_test(own)) for name, own in [*hypotheses, *(extra_constraints or ())]]
+        return terms_table(tests, self.use_t)
+
+    def get_prediction(
+        self,
+        exog: Any = None,
+        context: Context = None,
+        *,
+        offset: Any = None,
+        exposure: Any = None,
+        env: Any = None,
+        which: str = "mean",
+        weights: Any = None,
+    ) -> Prediction:
+        """``predict`` with errors and intervals, which are of the same kind as ``conf_int``'s.
+
+        Parameters
+        ----------
+        which : "mean", or "linear" for the linear predictor
+        weights : for an observation's interval, the rows' weights on the scale of the fit's, whose mean is 1
+
+        Examples
+        --------
+        >>> import causalstats as cs
+        >>> sim = cs.simulate.five_cases(5, seed=0)
+        >>> results = cs.CoCo(sim.endog, sim.exog, sim.env).fit()
+        >>> results.get_prediction(sim.exog[:3]).summary_frame().columns.tolist()
+        ['mean', 'mean_se', 'mean_ci_lower', 'mean_ci_upper', 'obs_ci_lower', 'obs_ci_upper']
+        """
+        likelihood, cases = self._likelihood(context), self._cases(exog, context, offset, exposure, env)
+        if exog is None and weights is None and likelihood.least_squares:
+            weights = self._design.rows.weights
+        return Prediction(self, cases, context, which, weights)
+
+    def get_margeff(
+        self, at: str = "overall", method: str = "dydx", atexog: Any = None, dummy: bool = False, count: bool = False
+    ) -> MarginalEffects:
+        """Each column's effect on the mean response, with intervals of the same kind as ``conf_int``'s.
+
+        Rows keep their weights, offsets and levels. A combined fit averages over the experiment's rows.
+
+        Parameters
+        ----------
+        at : "overall" averages the rows' effects, and "all" gives each. "mean", "median" and "zero" set the columns.
+        method : "dydx", or with an elasticity in place of either change, "eyex", "dyex" or "eydx"
+        atexog : values to hold some columns at, by name or position
+        dummy, count : take differences in place of derivatives, for columns of 0 and 1, and for other counts
+        """
+        return MarginalEffects(self, at, method, atexog, dummy, count)
 
     def bootstrap(
         self, reps: int = 1000, seed: int = 0, n_jobs: int = 1, kind: str | None = None, progress: bool = True
@@ -183,38 +223,28 @@ class Results(Uncertain):
             replicates, failures = resample(self._data(), kind, reps, seed, n_jobs, progress)
             return self._bootstrap_type.of(self, replicates, failures, kind, seed)
 
-    def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
-        """One row for each coefficient: term, estimate, std_error, statistic, p_value, conf_low and conf_high."""
-        limits = self._interval(self._identity, probability("alpha", alpha))
-        return pd.DataFrame(
-            {
-                "term": self.layout.coefficient_names,
-                "estimate": self.coefficients,
-                "std_error": self._errors,
-                "statistic": _ratio(self.coefficients, self._errors),
-                "p_value": self._pvalue(self._identity, np.zeros(len(self.coefficients))),
-                "conf_low": limits[:, 0],
-                "conf_high": limits[:, 1],
-            }
-        )
+    def tidy(self, alpha: float = 0.05, exponentiate: bool = False) -> pd.DataFrame:
+        """One row for each coefficient: term, estimate, std_error, statistic, p_value, conf_low and conf_high.
 
-    def summary(self, alpha: float = 0.05) -> Summary:
-        """The estimates and diagnostics as a statsmodels Summary, with ``as_html``, ``as_latex`` and ``as_csv``."""
-        letter = "t" if self.use_t else "z"
-        rows = [[*row[:3], f"{row[3]:.3f}", pvalue_cell(row[4]), *row[5:]] for row in self.tidy(alpha).to_numpy()]
-        headers = ["", "coef", "std err", letter, f"P>|{letter}|", *interval_headers(alpha)]
-        if not self._tests_by_ratio:
-            rows, headers = [row[:3] + row[4:] for row in rows], [*headers[:3], "p-value", *headers[5:]]
-        if self._shows_df:
-            cells = ["nan" if np.isnan(df) else f"{df:.1f}" for df in np.ravel(self.df_params, order="F")]
-            rows, headers = [[*row, cell] for row, cell in zip(rows, cells, strict=True)], [*headers, "df"]
-        tables = [Table.of_facts(self._facts(), f"{self.estimator} Results"), Table(rows, headers)]
-        return Summary([*tables, *self._tables(alpha)], [*self.notes, self.guarantee, *self._data_notes()])
+        With ``exponentiate``, the estimate and the limits are ratios, of the kind that a column ``measure`` names.
+        """
+        return ratios.exponentiated(self._tidy(probability("alpha", alpha)), self._ratio(exponentiate))
 
-    def plot(self, terms: Any = None, alpha: float = 0.05, ax: Any = None) -> Any:
+    @long_call("summary")
+    def summary(self, alpha: float = 0.05, exponentiate: bool | None = None) -> Summary:
+        """The estimates and diagnostics as a statsmodels Summary, with ``as_html``, ``as_latex`` and ``as_csv``.
+
+        ``exponentiate`` shows odds, rate or hazard ratios, as the link has it. It is the default for survival.
+        """
+        summary = self._summary(probability("alpha", alpha), ratio := self._ratio(exponentiate))
+        return Summary(summary.tables, [*summary.notes, ratios.note(ratio)]) if ratio else summary
+
+    def plot(self, terms: Any = None, alpha: float = 0.05, ax: Any = None, exponentiate: bool | None = None) -> Any:
         """Draw the estimates with their intervals, and return the matplotlib axes."""
-        return plots.estimates({self.estimator: self.tidy(alpha)}, plots.shown(self.layout, terms), ax)
+        names = plots.shown(self.layout, terms)
+        return plots.estimates({self.estimator: self.tidy(alpha)}, names, ax, self._ratio(exponentiate))
 
+    @long_call("report")
     def report(self, path: str | os.PathLike[str], alpha: float = 0.05, title: str | None = None) -> None:
         """Write one HTML file that needs no network: model, counts, estimates, diagnostics, plots and versions."""
         report.of_fit(self, path, probability("alpha", alpha), title)
@@ -231,14 +261,42 @@ class Results(Uncertain):
         """Whether p-values come from the coefficient over its standard error. If not, the summary omits that ratio."""
         return True
 
-    def _interval(self, contrasts: np.ndarray, alpha: float) -> np.ndarray:
-        """Limits (m, 2) for the contrasts (m, coefficients)."""
-        margin = critical_value(alpha, self._df(contrasts)) * self._contrast_errors(contrasts)
-        return self._effects(contrasts)[:, None] + margin[:, None] * [-1, 1]
+    def _ratio(self, exponentiate: bool | None) -> str:
+        """What to call the exponentiated coefficients, or nothing if they are to stay as they are."""
+        return ratios.name(self.layout.likelihood, exponentiate)
+
+    def _tidy(self, alpha: float) -> pd.DataFrame:
+        limits = self._interval(self._identity, alpha)
+        return pd.DataFrame(
+            {
+                "term": self.layout.coefficient_names,
+                "estimate": self.coefficients,
+                "std_error": self._errors,
+                "statistic": _quotient(self.coefficients, self._errors),
+                "p_value": self._pvalue(self._identity, np.zeros(len(self.coefficients))),
+                "conf_low": limits[:, 0],
+                "conf_high": limits[:, 1],
+            }
+        )
+
+    def _summary(self, alpha: float, ratio: str) -> Summary:
+        letter, tidy = "t" if self.use_t else "z", self.tidy(alpha)
+        columns = {"": tidy["term"], "coef": tidy["estimate"], "std err": tidy["std_error"]}
+        if self._tests_by_ratio:
+            columns[letter] = tidy["statistic"].map("{:.3f}".format)
+        columns[f"P>|{letter}|" if self._tests_by_ratio else "p-value"] = tidy["p_value"].map(pvalue_cell)
+        tidy = ratios.exponentiated(tidy, ratio)
+        columns |= {ratio: tidy["estimate"]} if ratio else {}
+        columns |= dict(zip(interval_headers(alpha), (tidy["conf_low"], tidy["conf_high"]), strict=True))
+        if self._shows_df:
+            columns["df"] = [f"{df:.1f}" for df in np.ravel(self.df_params, order="F")]
+        table = Table(list(zip(*columns.values(), strict=True)), list(columns))
+        tables = [Table.of_facts(self._facts(), f"{self.estimator} Results"), table, *self._tables(alpha)]
+        return Summary(tables, [*self.notes, self.guarantee, *self._data_notes()])
 
     def _pvalue(self, contrasts: np.ndarray, values: np.ndarray) -> np.ndarray:
         """The alpha at which each contrast's interval just reaches its value."""
-        statistic = _ratio(self._effects(contrasts) - values, self._contrast_errors(contrasts))
+        statistic = _quotient(self._effects(contrasts) - values, self._contrast_errors(contrasts))
         return two_sided_pvalue(statistic, self._df(contrasts))
 
     def _one_sided(self, contrasts: np.ndarray, values: np.ndarray, larger: bool) -> np.ndarray:
@@ -251,26 +309,6 @@ class Results(Uncertain):
         if self._freedom is None or not self.use_t or np.isnan(covariance).any():
             return wald_results(difference, covariance, self.df, use_f)
         return wald_results(difference, covariance, self._freedom.joint(contrasts), use_f, hotelling=True)
-
-    def _encode(self, exog: Any, context: Mapping[str, Any] | None) -> tuple[np.ndarray, pd.Index | None]:
-        """New rows as the layout's columns, as far as a prediction needs them."""
-        return self.layout.encode(exog, context)
-
-    def _linear_predictor(
-        self, exog: Any, context: Mapping[str, Any] | None, offset: Any, exposure: Any
-    ) -> tuple[np.ndarray, pd.Index | None]:
-        """(rows, outputs) for ``predict``, and the index of new rows that have one."""
-        if exog is not None:
-            (matrix, index), shift = self._encode(exog, context), self.layout.offset_of(exog, offset, exposure)
-        elif offset is None and exposure is None:
-            design = self._data().design
-            matrix, index, shift = design.rows.exog, None, design.offset
-        else:
-            raise OptionError("offset= and exposure= belong to new rows; pass those too.")
-        eta = matrix @ self.coefficients.reshape(self.layout.outputs, -1)[:, : matrix.shape[1]].T
-        if exog is not None and self._aliases.size:
-            eta[~diagnostics.determined(matrix, self._aliases)] = np.nan
-        return eta if shift is None else eta + shift[:, None], index
 
     def _facts(self) -> list[tuple[str, Any]]:
         nuisance = [(name, f"{value:.4g}") for name, value in self.nuisance.items()]
@@ -293,7 +331,7 @@ class Results(Uncertain):
         return np.full((len(self.coefficients), 2), np.nan)
 
 
-def _ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
+def _quotient(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
     """After a perfect fit, a coefficient of exactly 0 has a statistic of 0, and any other an infinite one."""
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.where((numerator == 0) & (denominator == 0), 0.0, numerator / denominator)

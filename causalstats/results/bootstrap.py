@@ -69,7 +69,7 @@ class BootstrapResults(Record):
     @classmethod
     def of(cls, results: Any, replicates: Statistics, failures: dict[str, int], kind: str, seed: int) -> Self:
         clusters = results.refit.design.rows.clusters
-        units = results.nobs if clusters is None or kind == "pairs" else len(pd.unique(clusters))
+        units = int(results.samples.counts.sum()) if clusters is None or kind == "pairs" else len(pd.unique(clusters))
         shared = {name: getattr(results, name) for name in ("estimator", "layout", "samples")}
         cov_type = "CR2" if results.samples.clustered and kind != "pairs" else "HC2"
         freedom = results._freedom if results.cov_type == cov_type else None
@@ -230,8 +230,8 @@ class BootstrapResults(Record):
 
     def _default_limits(self, alpha: float, transform: Transform) -> np.ndarray:
         estimate = transform(self.results.coefficients[None])[0]
-        by_cluster = self.units < self.nobs
-        df = self.units - len(self.samples) if by_cluster else self.results.df_resid
+        by_cluster = self._by_cluster
+        df = self.units - len(self.samples) if by_cluster else self.units - self.nobs + self.results.df_resid
         df = max(df, self.units / 2)
         limits = intervals.expanded(transform(self.replicates["params"]), estimate, alpha, self.units, df)
         widened = intervals.widened(limits, estimate, alpha, self.units, df, self._df(transform))
@@ -251,6 +251,10 @@ class BootstrapResults(Record):
         )
 
     # Helpers.
+
+    @property
+    def _by_cluster(self) -> bool:
+        return self.units < self.samples.counts.sum()
 
     def _limits(self, alpha: float, method: str, simultaneous: bool, function: Transform | None) -> np.ndarray:
         transform: Transform = function or _unchanged
@@ -320,7 +324,7 @@ class BootstrapResults(Record):
         if (blind := np.isnan(self._df(None))).any():
             notes.append(
                 f"There is no interval for {listed(compress(self.layout.coefficient_names, blind))}: a "
-                f"single {'cluster' if self.units < self.nobs else 'row'} determines each, wholly or in part, and "
+                f"single {'cluster' if self._by_cluster else 'row'} determines each, wholly or in part, and "
                 "resampling cannot show its noise."
             )
         if method == "default":

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from causalstats.data import Layout
 from causalstats.exceptions import OptionError, listed
 
 
@@ -28,12 +29,6 @@ def read_hypothesis(hypothesis: Any, names: Sequence[str]) -> tuple[np.ndarray, 
             f"{listed(names)}, or as a matrix with {len(names)} columns."
         ) from error
     return constraint.coefs, constraint.constants[:, 0]
-
-
-def contrast_covariance(contrasts: np.ndarray, covariance: np.ndarray) -> np.ndarray:
-    """R V R', with NaN only for the contrasts that involve a coefficient without a variance."""
-    unknown = (contrasts[:, np.isnan(covariance.diagonal())] != 0).any(axis=1)
-    return np.where(unknown[:, None] | unknown, np.nan, contrasts @ np.nan_to_num(covariance) @ contrasts.T)
 
 
 def t_results(
@@ -82,3 +77,34 @@ def wald_results(
             results.pvalue = np.squeeze(special.chdtrc(rank, statistic))
         return results
     return ContrastResults(statistic=statistic, df_denom=rank, distribution="chi2", dist_args=(rank,))
+
+
+def term_hypotheses(
+    layout: Layout, omitted: np.ndarray, skip_single: bool, combine: Sequence[str]
+) -> list[tuple[str, np.ndarray]]:
+    """For each term, and each text that joins terms, the rows that pick its coefficients, less the collinear ones."""
+    terms, width = dict(layout.terms), len(layout.reported_names)
+    if layout.absorbed:
+        terms[str(layout.absorbed_term)] = tuple(range(len(layout.names), width))
+    joined = {text: [at for name, own in terms.items() if text in name for at in own] for text in combine}
+    if unknown := [text for text, columns in joined.items() if not columns]:
+        raise OptionError(f"combine_terms has {listed(unknown)}, which is in none of the terms {listed(terms, 20)}.")
+    found, positions = [], np.arange(len(omitted))
+    for name, columns in [*terms.items(), *joined.items()]:
+        own = np.isin(positions % width, columns)
+        own = own & ~omitted if (own & ~omitted).any() else own
+        found.append((name, 1.0 * (positions[own, None] == positions)))
+    return [own for at, own in enumerate(found) if not (skip_single and len(own[1]) == 1 and at < len(terms))]
+
+
+def terms_table(tests: Sequence[tuple[str, Any]], use_f: bool) -> Any:
+    """Several joint tests as statsmodels' WaldTestResults."""
+    from statsmodels.stats.contrast import WaldTestResults
+
+    columns = ["statistic", "pvalue", "df_constraint", "df_denom"][: 3 + use_f]
+    rows = [
+        [float(own.statistic), float(own.pvalue), *((own.df_num, own.df_denom) if use_f else (own.df_denom,))]
+        for _, own in tests
+    ]
+    table = pd.DataFrame(rows, [name for name, _ in tests], columns)
+    return WaldTestResults(None, "F" if use_f else "chi2", None, table=table)

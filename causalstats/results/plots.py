@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from causalstats.data import Layout
+from causalstats.results import ratios
 
 _UNNAMED = re.compile(r"(_(child|container|nolegend_)\d*)?")  # What matplotlib calls an artist without a label.
 
@@ -46,31 +47,48 @@ def shown(layout: Layout, terms: Any = None) -> list[str]:
     return [name for at, name in enumerate(layout.coefficient_names) if at % len(names) in columns]
 
 
-def estimates(tidy: Mapping[Any, pd.DataFrame], names: Sequence[str], ax: Any = None) -> Any:
+def estimates(tidy: Mapping[Any, pd.DataFrame], names: Sequence[str], ax: Any = None, ratio: str = "") -> Any:
     """A forest plot of several tidy frames. An estimate without an interval is an open circle.
 
     A coefficient on a much smaller scale than the others is drawn per 10, 100, ... units, as its label says.
+    If the name of a ``ratio`` is given, the coefficients are exponentiated, and drawn on a logarithmic axis.
     """
     ax = axes(ax, (6.4, min(1.4 + len(names) * (0.25 + 0.1 * len(tidy)), 14)))
     columns = ["estimate", "conf_low", "conf_high"]
     values = np.array([frame.set_index("term").reindex(names)[columns] for frame in tidy.values()], dtype=float)
     powers, crowded = _magnification(values), len(tidy) > 10
     for number, (label, own) in enumerate(zip(tidy, values, strict=True)):
-        estimate, low, high = own.T * 10.0**powers
+        estimate, low, high = ratios.shown(own.T * 10.0**powers, ratio)
         height = np.arange(len(names)) + 0.7 * ((number + 0.5) / len(tidy) - 0.5)
         colour, size = ("0.65", 2) if crowded and number < len(tidy) - 1 else (f"C{0 if crowded else number}", 5)
         style = {"color": colour, "markersize": size}
         ax.hlines(height, low, high, color=colour, linewidth=size / 3)
         ax.plot(np.where(np.isnan(low), np.nan, estimate), height, "o", label=text(label) * (size == 5), **style)
         ax.plot(np.where(np.isnan(low), estimate, np.nan), height, "o", markerfacecolor="white", **style)
-    ax.axvline(0, color="0.6", linewidth=0.8, zorder=0)
+    ax.axvline(1 if ratio else 0, color="0.6", linewidth=0.8, zorder=0)
+    if ratio:
+        logarithmic(ax)
     units = [f"{10**power:,}" if power < 7 else f"1e{power}" for power in powers.tolist()]
     labels = [text(name) + f" (per {unit})" * (unit != "1") for name, unit in zip(names, units, strict=True)]
     ax.set_yticks(range(len(names)), labels)
-    ax.set(ylim=(len(names) - 0.5, -0.5), xlabel="Estimate")
+    ax.set(ylim=(len(names) - 0.5, -0.5), xlabel=ratio.capitalize() or "Estimate")
     if len(tidy) > 1:
         legend(ax, loc="upper left", bbox_to_anchor=(1, 1))
     return ax
+
+
+def logarithmic(ax: Any) -> None:
+    """A logarithmic horizontal axis with a few round numbers, written out."""
+    from matplotlib import ticker
+
+    ax.set_xscale("log")
+    decades = np.ptp(np.log10(ax.get_xlim()))
+    steps = (1, 2, 5) if decades < 3 else (1,)
+    ax.xaxis.set_major_locator(
+        ticker.MaxNLocator(6, steps=(1, 2, 5, 10)) if decades < 1 else ticker.LogLocator(subs=steps)
+    )
+    ax.xaxis.set_major_formatter("{x:g}")
+    ax.xaxis.set_minor_locator(ticker.NullLocator())
 
 
 def _magnification(values: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ import pandas as pd
 from causalstats import storage
 from causalstats.data import Layout, Samples
 from causalstats.exceptions import listed
+from causalstats.inference.goodness import observations
 from causalstats.results.summary import Summary
 
 
@@ -24,8 +25,8 @@ class Record:
 
     @property
     def nobs(self) -> int:
-        """The number of rows used, over all samples."""
-        return int(self.samples.counts.sum())
+        """The number of rows used, over all samples. For a grouped binomial outcome they are groups, not trials."""
+        return observations(self.samples)
 
     def summary(self) -> Summary:
         raise NotImplementedError
@@ -43,9 +44,11 @@ class Record:
     def _facts(self) -> list[tuple[str, Any]]:
         """The head of the summary."""
         facts: list[tuple[str, Any]] = [("Dep. Variable", self.layout.outcome), ("Family", self.layout.family)]
-        if len(self.layout.classes) == 2 and not self.layout.likelihood.by_class:
+        if len(self.layout.classes) == 2 and not self.layout.likelihood.by_class and self.samples.groups is None:
             facts.append(("Event", f"{self.layout.outcome} = {self.layout.classes[1]}"))
         facts.append(("No. Observations", self.nobs))
+        if self.samples.groups is not None:
+            facts.append(("No. Trials", int(self.samples.counts.sum())))
         if self.samples.kind == "environment":
             facts.append(("No. Environments", len(self.samples)))
         return facts

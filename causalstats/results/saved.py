@@ -5,7 +5,9 @@ from typing import Any
 
 from causalstats.data.saved import MODEL, SAMPLES
 from causalstats.inference.freedom import Freedom
+from causalstats.inference.goodness import Goodness
 from causalstats.inference.hypothesis import TestResult
+from causalstats.inference.local import LevelErrors, LocalErrors
 from causalstats.results.base import Results
 from causalstats.results.bootstrap import BootstrapResults
 from causalstats.storage import RESULT, Kind
@@ -28,7 +30,7 @@ def bootstrap_of(cls: type[BootstrapResults]) -> Any:
 
 def _check_bootstrap(boot: BootstrapResults, sizes: Sizes) -> None:
     require(sizes["replicates"] >= 2, "a bootstrap has at least two replicates")
-    require(0 < boot.units <= boot.nobs, "the units must be among the rows")
+    require(0 < boot.units <= boot.samples.counts.sum(), "the units must be among the rows")
 
 
 def _check_freedom(freedom: Freedom, sizes: Sizes) -> None:
@@ -63,6 +65,31 @@ FREEDOM = Section("freedom", Freedom, check=_check_freedom, fields=[
     Field("each", Maybe(Numbers("coefficients", least=1)), "Each coefficient's df, if the polynomial is too long"),
 ])
 
+GOODNESS = Section("goodness of fit", Goodness, [
+    Field("nobs", COUNT, "The rows that it describes"),
+    Field("parameters", COUNT, "All that was estimated from them, but a scale"),
+    Field("df_model", Numbers(), "The coefficients and levels, less a constant"),
+    Field("llf", Numbers(), "The log-likelihood; NaN unless the fit maximises it"),
+    Field("llnull", Numbers(), "That of a constant"),
+    Field("deviance", Numbers(), "The deviance"),
+    Field("null_deviance", Numbers(), "That of a constant"),
+    Field("pearson", Numbers(), "Pearson's statistic"),
+])
+
+LEVEL_ERRORS = Section("level errors", LevelErrors, [
+    Field("centres", Numbers("levels", "columns"), "Each level's slopes in the coefficients; a new one's is last"),
+    Field("variances", Numbers("levels", "outputs", "outputs"), "The variance of the rest of its error"),
+    Field("df", Numbers("levels", least=0), "That variance's degrees of freedom"),
+    Field("noise", Numbers("levels", least=0), "The dispersion of an observation"),
+    Field("on_nuisance", Numbers("levels", "thresholds"), "Its slopes in the thresholds"),
+])
+
+LOCAL_ERRORS = Section("local errors", LocalErrors, [
+    Field("slopes", Numbers("thresholds", "columns"), "The thresholds' slopes in the coefficients"),
+    Field("covariance", Numbers("thresholds", "thresholds"), "The covariance of the rest of their error"),
+    Field("levels", Maybe(LEVEL_ERRORS), "The same for the environments' levels"),
+])
+
 ESTIMATES = [
     Field("params", VECTOR, "The estimates, class by class", attribute="coefficients", was="coefficients"),
     Field("cov_params", MATRIX, "Their covariance", attribute="covariance", was="covariance"),
@@ -77,6 +104,10 @@ ESTIMATES = [
           attribute=lambda fit: fit._aliases if fit._aliases.size else None, default=None),
     Field("cautions", List(TEXT), "Notes on rows that decide an estimate", attribute=lambda fit: fit._cautions,
           default=()),
+    Field("goodness", Maybe(GOODNESS), "The sums behind the measures of fit", attribute=lambda fit: fit._sums_if_any,
+          default=None),
+    Field("local_errors", Maybe(LOCAL_ERRORS), "What a prediction's interval needs beside the covariance",
+          attribute=lambda fit: fit._local_if_any, default=None),
 ]
 REGRESSION = Kind("regression", Results, ESTIMATES, base=EVERY_FIT, was=["Results"])
 

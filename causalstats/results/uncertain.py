@@ -1,7 +1,7 @@
 """The errors and degrees of freedom of contrasts, and what the data leave unknown."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from itertools import compress
 from typing import Any
@@ -13,7 +13,6 @@ from causalstats.inference import diagnostics
 from causalstats.inference.freedom import Freedom
 from causalstats.inference.resampling import Refit
 from causalstats.likelihoods import Likelihood, as_likelihood
-from causalstats.results.contrasts import contrast_covariance
 from causalstats.results.record import Record
 
 
@@ -69,6 +68,17 @@ class Uncertain(Record):
 
     def _contrast_covariance(self, contrasts: np.ndarray) -> np.ndarray:
         """R V R', with NaN for each contrast that the data do not determine, or whose error they do not show."""
+        contrasts = self._known_contrasts(contrasts)
+        return contrasts @ np.nan_to_num(self.covariance) @ contrasts.T
+
+    def _contrast_errors(self, contrasts: np.ndarray) -> np.ndarray:
+        if contrasts is self._identity:
+            return self._errors
+        contrasts = self._known_contrasts(contrasts)
+        return np.sqrt(np.maximum(np.vecdot(contrasts @ np.nan_to_num(self.covariance), contrasts), 0.0))
+
+    def _known_contrasts(self, contrasts: np.ndarray) -> np.ndarray:
+        """The contrasts, with NaN throughout each that has no error."""
         known = np.ones(len(contrasts), dtype=bool) if self._freedom is None else self._freedom.sees(contrasts)
         if self._aliases.size:
             # One coefficient means what the table says of it. A combination must not depend on which was dropped.
@@ -79,12 +89,8 @@ class Uncertain(Record):
             dropped = np.pad((self._aliases == 1).any(axis=0), (0, len(self.coefficients) // outputs - width))
             dropped = np.tile(dropped, outputs) & np.isnan(self.covariance.diagonal())
             contrasts = np.where(estimable[:, None] & dropped, 0.0, contrasts)
-        return np.where(known[:, None] & known, contrast_covariance(contrasts, self.covariance), np.nan)
-
-    def _contrast_errors(self, contrasts: np.ndarray) -> np.ndarray:
-        if contrasts is self._identity:
-            return self._errors
-        return np.sqrt(np.maximum(self._contrast_covariance(contrasts).diagonal(), 0.0))
+        known &= ~contrasts[:, np.isnan(self.covariance.diagonal())].any(axis=1)
+        return np.where(known[:, None], contrasts, np.nan)
 
     def _likelihood(self, context: Mapping[str, Any] | None) -> Likelihood:
         likelihood = self.layout.likelihood
@@ -161,7 +167,16 @@ class Limits:
         return self.results._interval(self.contrasts, probability("alpha", alpha))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        fit = self.results
-        freedom, layout = fit._freedom and fit._freedom.without_units(), replace(fit.layout, encoder=None)
-        bare = replace(fit, refit=None, layout=layout, freedom=freedom, aliases=fit._aliases, cautions=())
-        return Limits, (bare, self.contrasts)
+        return Limits, (_without_rows(self.results), self.contrasts)
+
+
+def _without_rows(value: Any) -> Any:
+    """A result, and those within it, with only what intervals need."""
+    if isinstance(value, tuple):
+        return tuple(map(_without_rows, value))
+    if not isinstance(value, Uncertain):
+        return value
+    freedom, layout = value._freedom and value._freedom.without_units(), replace(value.layout, encoder=None)
+    kept = {own.name: _without_rows(getattr(value, own.name)) for own in fields(value) if own.name != "source"}
+    bare: Any = {"refit": None, "layout": layout, "freedom": freedom, "aliases": value._aliases, "cautions": ()}
+    return type(value)(**kept | bare)

@@ -85,6 +85,7 @@ class CoCoEstimate(Estimate):
     pooled: Regression | None
 
     results_type: ClassVar[type[CoCoResults]] = CoCoResults
+    maximum: ClassVar[bool] = True
 
     def in_units(self, design: Design) -> tuple[np.ndarray, np.ndarray]:
         return self.effects.params, self.effects.covariance

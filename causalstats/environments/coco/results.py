@@ -1,8 +1,8 @@
 """CoCo's results."""
 
 import textwrap
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,10 @@ import pandas as pd
 
 from causalstats.environments.invariance import INVARIANT
 from causalstats.environments.results import EnvironmentResults, bonferroni
-from causalstats.exceptions import OptionError, listed
+from causalstats.exceptions import listed
 from causalstats.inference.hypothesis import critical_value, two_sided_pvalue
+from causalstats.inference.linear import Linear
+from causalstats.inference.local import LevelPooling, Linearised
 from causalstats.results import Table, plots
 from causalstats.results.labels import label_rows, label_vector
 from causalstats.solvers.algebra import ratio
@@ -88,38 +90,27 @@ class CoCoResults(EnvironmentResults):
             return pd.DataFrame(shifts, index, list(self.layout.classes[1:]), copy=True)
         return pd.Series(shifts[:, 0], index, name="level", copy=True)
 
-    def predict(
-        self,
-        exog: Any = None,
-        context: Mapping[str, Any] | None = None,
-        *,
-        offset: Any = None,
-        exposure: Any = None,
-        env: Any = None,
-    ) -> Any:
-        """The mean response for new rows, or for the rows used in the fit. See ``Results.predict``.
+    @cached_property
+    def _linear(self) -> Linear:
+        return replace(super()._linear, levels=self.level_shifts, unseen=self.unseen)
 
-        If the environments differ in level, a row from one of them gets its level. Any other row gets the prediction
-        of the pooled regression on the kept terms, since the columns then also tell of the unknown level.
+    @property
+    def _level_pooling(self) -> LevelPooling:
+        """The intercept's spread is that of the levels, unless the formula gives each a coefficient."""
+        layout, estimate = self.layout, self._data().estimate  # type: ignore[attr-defined]
+        pooled = layout.intercept is not None and estimate.pooling.contrasts is None
+        spread = self.spreads.reshape(layout.outputs, -1)[:, layout.intercept] if pooled else None
+        overdispersed = layout.likelihood.dispersion == "checked" and estimate.effects.fit.overdispersed
+        scale = estimate.effects.fit.dispersion if overdispersed else self.scale
+        return LevelPooling(spread, scale, estimate.pooling.noise is not None)
 
-        Parameters
-        ----------
-        env : a vector, one label or a column's name; by default the column that the model read, if the new rows have it
-        """
-        if exog is None and env is not None:
-            raise OptionError("env= belongs to new rows; pass those too.")
-        eta, index = self._linear_predictor(exog, context, offset, exposure)
-        if self.level_shifts is not None and self.unseen is not None:
-            known = (
-                self._data().design.rows.sample
-                if exog is None
-                else self.layout.samples_of(exog, self.samples.labels, env)
-            )
-            eta[known >= 0] += self.level_shifts[known[known >= 0]]
-            if (known < 0).any():
-                own = self.coefficients.reshape(len(self.unseen), -1)[:, : self.unseen.shape[1]]
-                eta[known < 0] += self._encode(exog, context)[0][known < 0] @ (self.unseen - own).T
-        return self._response(self._likelihood(context).mean(eta), index)
+    def _in_one_sample(self, own: Linearised) -> Linearised:
+        """Without levels of their own, the environments are not told apart, and a prediction is their mean."""
+        if self.level_shifts is None:
+            return own
+        spreads = self.spreads.reshape(self.layout.outputs, -1).copy()
+        spreads[:, self.layout.intercept if self.layout.intercept is not None else []] = 0.0
+        return replace(own, variance=own.variance + own.contrasts**2 @ spreads.ravel() ** 2)
 
     def _unused(self) -> np.ndarray:
         return super()._unused() & (self.unseen is None or ~self.unseen.any(axis=0))

@@ -41,6 +41,8 @@ class _PooledEstimate(Estimate):
     fit: Regression
     cov_type: str
 
+    maximum: ClassVar[bool] = True
+
     def in_units(self, design: Design) -> tuple[np.ndarray, np.ndarray]:
         return in_units(design, self.fit, self.cov_type)
 

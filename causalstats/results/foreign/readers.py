@@ -55,7 +55,7 @@ def read_fit(source: Any, label: str) -> ExternalFit:
 
 def _own(results: Any, label: str) -> ExternalFit:
     layout, fit = results.layout, getattr(results, "results", results)
-    scale = getattr(fit, "scale", None)  # That of an average effect.
+    scale = vars(fit).get("scale")  # That of an average effect.
     link = f"average {scale}" if isinstance(scale, str) else _OWN_LINKS.get(layout.family)
     return ExternalFit(
         np.ravel(results.params, "F"),
