@@ -1,5 +1,6 @@
 """One regression on every replicate of a block at once."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,7 @@ from causalstats.data import Basis
 from causalstats.inference.blocks import Block
 from causalstats.likelihoods import Likelihood
 from causalstats.likelihoods.starts import INFINITE
+from causalstats.solvers.algebra import ratio
 from causalstats.solvers.sums import weighted_products
 
 _INFLATED = 1e7  # Past this variance inflation, cross-products are not trusted.
@@ -37,10 +39,8 @@ class BlockRegression:
     def in_units(self, basis: Basis, columns: np.ndarray) -> np.ndarray:
         """(2, R, columns of the layout): the coefficients, NaN where the replicate failed, and their errors."""
         matrix = basis.matrix[:, columns]
-        params, variances = (
-            basis.to_params(self.coefficients[:, None], columns),
-            np.sum(matrix @ self.covariance * matrix, axis=2),
-        )
+        params = basis.to_params(self.coefficients[:, None], columns)
+        variances = np.sum(matrix @ self.covariance * matrix, axis=2)
         params[self.failed] = np.nan
         return np.array([params, np.sqrt(np.where(variances > 0, variances, np.nan))])
 
@@ -82,7 +82,7 @@ def regress_block(
         if likelihood.least_squares:
             found = _least_squares(block, columns, weights, levels is not None)
         else:
-            found = _Newton(block, likelihood, columns, span, sample_weights).solve(start, levels)
+            found = _Newton(block, columns, span, sample_weights).solve(start, levels, expected=not robust)
     failed = found.failed | (df_resid < 1)
     coefficients, bread = np.where(failed[:, None], start, found.coefficients), found.bread
     if not robust:
@@ -95,6 +95,13 @@ def regress_block(
     else:
         covariance = bread * np.nan
     return BlockRegression(coefficients, covariance, bread, found.levels, failed)
+
+
+def level_derivatives(block: Block, columns: np.ndarray, coefficients: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """(2, R, samples): a likelihood's score and curvature in each sample's level."""
+    problem = _Newton(block, columns, slice(None), None)
+    derivatives = problem.derivatives(problem.likelihood, problem.eta(coefficients, levels))
+    return np.array([block.population.sums(problem.weights * own) for own in derivatives])
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,54 +135,60 @@ def _least_squares(block: Block, columns: np.ndarray, weights: np.ndarray, absor
 class _Newton:
     """Full Newton steps, which a start this near the optimum allows. A replicate for which they do not settle fails."""
 
-    def __init__(
-        self, block: Block, likelihood: Likelihood, columns: np.ndarray, span: slice, sample_weights: np.ndarray | None
-    ) -> None:
+    def __init__(self, block: Block, columns: np.ndarray, span: slice, sample_weights: np.ndarray | None) -> None:
         assert block.counts is not None
-        self.population, self.likelihood, self.rows = block.population, likelihood, block.population.rows.take(span)
+        self.population, self.rows = block.population, block.population.rows.take(span)
+        self.likelihood = likelihood = block.population.design.likelihood
         self.exog, self.outcome = block.population.standardised[span][:, columns], self.rows.outcome(likelihood)
         self.weights = block.counts[:, span] * self.rows.weights_at()
         if sample_weights is not None:
             self.weights *= sample_weights[:, self.rows.sample]
 
-    def solve(self, start: np.ndarray, start_levels: np.ndarray | None) -> _Solution:
-        count, absorb = len(self.weights), start_levels is not None
+    def solve(self, start: np.ndarray, start_levels: np.ndarray | None, expected: bool) -> _Solution:
+        """``expected`` asks for the curvature of the nonrobust covariance."""
+        count, likelihood = len(self.weights), self.likelihood
         coefficients, bread = np.tile(start, (count, 1)), np.tile(np.eye(len(start)), (count, 1, 1))
         levels = None if start_levels is None else self._starting_levels(start_levels)
-        residuals, curvatures = np.zeros((2, *self.weights.shape))
-        failed, active = np.ones(count, dtype=bool), np.arange(count)
+        derivatives, failed, active = np.zeros((2, *self.weights.shape)), np.ones(count, dtype=bool), np.arange(count)
         for _ in range(_MOST_STEPS):
             at: slice | np.ndarray = slice(None) if len(active) == count else active
-            eta = self._eta(coefficients[at], None if levels is None else levels[at])
-            residuals[at], curvatures[at] = self._by_row(("residual", "curvature"), eta)
-            scores, bends = self.weights[at] * residuals[at], self.weights[at] * curvatures[at]
-            gradient, hessian = scores @ self.exog, weighted_products(bends, self.exog)
-            lengths, size = hessian.diagonal(0, 1, 2), np.zeros(len(active))
-            if absorb:
-                information, cross = self.population.sums(bends), self.population.sums(bends, self.exog)
-                inverse = np.where(information > 0, 1 / information, 0.0)
-                centres, alone = cross * inverse[..., None], self.population.sums(scores) * inverse
-                gradient, hessian = gradient - np.einsum("re,rek->rk", alone, cross), hessian - cross.mT @ centres
-            bread[at], singular = _inverses(hessian, lengths)
-            step = (bread[at] @ gradient[..., None])[..., 0]
+            eta = self.eta(coefficients[at], None if levels is None else levels[at])
+            derivatives[:, at] = self.derivatives(likelihood, eta)
+            bread[at], step, moves = self._step(self.weights[at] * derivatives[:, at], levels is not None)
             coefficients[at] += step
             if levels is not None:
-                moves = alone - (centres @ step[..., None])[..., 0]
                 levels[at] += moves
-                size = np.abs(moves).max(axis=1)
-            size = np.where(singular, np.nan, np.maximum(size, np.abs(step).max(axis=1, initial=0.0)))
+            size = np.abs(np.hstack([step, moves])).max(axis=1, initial=0.0)
             failed[active[size < _SETTLED]] = False
             if not (active := active[size >= _SETTLED]).size:
                 break
         pearson = np.zeros(count)
-        if self.likelihood.dispersion == "estimated":
-            pearson = np.sum(self.weights * self._by_row(("pearson",), self._eta(coefficients, levels))[0], axis=1)
-        residuals[failed], curvatures[failed], pearson[failed] = 0.0, 0.0, 0.0
-        return _Solution(coefficients, bread, levels, failed, pearson, residuals, curvatures)
+        if expected and likelihood.expected is not likelihood:
+            scoring = self.derivatives(likelihood.expected, self.eta(coefficients, levels))
+            bread = self._step(self.weights * scoring, levels is not None)[0]
+        if likelihood.has_pearson:  # It is NaN where the link gives an impossible mean.
+            (terms,) = self._by_row(lambda *both: [likelihood.pearson(*both)], self.eta(coefficients, levels), 1)
+            pearson = np.sum(self.weights * terms, axis=1, where=self.weights > 0)
+        failed |= np.isnan(pearson)
+        derivatives[:, failed], pearson[failed] = 0.0, 0.0
+        return _Solution(coefficients, bread, levels, failed, pearson, *derivatives)
+
+    def _step(self, weighted: np.ndarray, absorb: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The inverse Hessian, and the moves of the coefficients and of any levels; NaN if there is no minimum."""
+        (scores, bends), sums = weighted, self.population.sums
+        gradient, hessian = scores @ self.exog, weighted_products(bends, self.exog)
+        lengths, alone, centres = hessian.diagonal(0, 1, 2), gradient[:, :0], hessian[:, :0]
+        if absorb:
+            information, cross = sums(bends), sums(bends, self.exog)
+            centres, alone = ratio(cross, information[..., None]), ratio(sums(scores), information)
+            gradient, hessian = gradient - np.einsum("re,rek->rk", alone, cross), hessian - cross.mT @ centres
+        bread, singular = _inverses(hessian, lengths)
+        step = np.where(singular[:, None], np.nan, (bread @ gradient[..., None])[..., 0])
+        return bread, step, alone - (centres @ step[..., None])[..., 0]
 
     def _starting_levels(self, start: np.ndarray) -> np.ndarray:
         """(R, samples). A sample whose outcomes all lie at an end of their range has an infinite level, and no say."""
-        levels = np.tile(start, (len(self.weights), 1))
+        levels = np.tile(np.where(np.abs(start) < INFINITE / 2, start, 0.0), (len(self.weights), 1))
         for end in (-INFINITE, INFINITE):
             resists = ~(np.abs(self.likelihood.residual(np.full((len(self.rows), 1), end), self.outcome)) < 1e-12)
             bounded = self.population.sums(self.weights, 1.0 * resists)[..., 0] == 0
@@ -184,23 +197,25 @@ class _Newton:
                 self.weights *= ~bounded[:, self.rows.sample]
         return levels
 
-    def _eta(self, coefficients: np.ndarray, levels: np.ndarray | None) -> np.ndarray:
+    def eta(self, coefficients: np.ndarray, levels: np.ndarray | None) -> np.ndarray:
         eta = coefficients @ self.exog.T
         if levels is not None:
             eta += levels.take(self.rows.sample, axis=1)
         return eta if self.rows.offset is None else eta + self.rows.offset
 
-    def _by_row(self, methods: tuple[str, ...], eta: np.ndarray) -> np.ndarray:
-        """(methods, replicates, rows): some of the likelihood's methods, on as many replicates as fit the cache."""
-        found, step = np.empty((len(methods), *eta.shape)), max(_CACHE_CELLS // eta.shape[1], 1)
-        outcome = np.concatenate([self.outcome] * min(step, len(eta)))
-        for first in range(0, len(eta), step):
-            own = eta[first : first + step].reshape(-1, 1)
-            for values, method in zip(found, methods, strict=True):
-                values[first : first + step].reshape(-1)[:] = getattr(self.likelihood, method)(
-                    own, outcome[: len(own)]
-                ).ravel()
-        return found
+    def derivatives(self, likelihood: Likelihood, eta: np.ndarray) -> np.ndarray:
+        """(2, replicates, rows): the residuals and the curvatures."""
+        return self._by_row(lambda *both: likelihood.derivatives(*both)[1:], eta, 2)
+
+    def _by_row(self, function: Callable[..., Sequence[np.ndarray]], eta: np.ndarray, count: int) -> np.ndarray:
+        """The ``count`` values of a function of ``eta`` and the outcome, on as many replicates as fit the cache."""
+        found, step = np.empty((count, eta.size)), max(_CACHE_CELLS // eta.shape[1], 1)
+        outcome, flat = np.concatenate([self.outcome] * min(step, len(eta))), eta.reshape(-1, 1)
+        for first in range(0, eta.size, len(outcome)):
+            own = flat[first : first + len(outcome)]
+            for target, values in zip(found, function(own, outcome[: len(own)]), strict=True):
+                target[first : first + len(own)] = values.ravel()
+        return found.reshape(count, *eta.shape)
 
 
 def _inverses(hessians: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

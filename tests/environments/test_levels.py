@@ -131,6 +131,24 @@ def test_replicates_in_a_batch_are_whole_fits(levels, formula, kind, monkeypatch
     assert_allclose(batch, results.bootstrap(6, kind=kind).draws, atol=1e-8)
 
 
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+@pytest.mark.parametrize(("formula", "spread"), [("y ~ x + z", 0), ("y ~ x + z", 1), ("y ~ x + z + C(env)", 1)])
+def test_a_likelihoods_replicates_in_a_batch_are_whole_fits(family, formula, spread, monkeypatch):
+    rng, env = np.random.default_rng(1), np.repeat(range(4), [700, 700, 700, 40])
+    x, offset = rng.normal(0.3 * env), rng.normal(0, 0.1, len(env))
+    eta = 0.3 * x + offset + spread * np.array([0, 1, -0.5, -20])[env]  # The last then has no event.
+    y = rng.poisson(np.exp(eta)) if family == "poisson" else 1 * (rng.logistic(eta) > 0)
+    data = pd.DataFrame({"y": y, "x": x, "z": rng.normal(y + env, 1 + env), "env": env})
+    results = cs.CoCo.from_formula(formula, data, "env", family=family, offset=offset).fit()
+    assert results.levels.any() == bool(spread)
+    with monkeypatch.context() as patch:
+        patch.delattr(type(results.refit), "one")
+        patch.delattr(type(results.refit).__base__, "one")
+        batch = results.bootstrap(4).draws
+    monkeypatch.setattr(type(results.refit), "batch", lambda self, block: None)
+    assert_allclose(batch, results.bootstrap(4).draws, atol=1e-6)
+
+
 def test_an_effect_that_varies_is_kept_with_its_spread():
     data = scenarios.varying_effect(0, sites=8, rows=1500)
     results = model(data).fit()

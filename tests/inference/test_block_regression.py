@@ -2,13 +2,15 @@
 
 import numpy as np
 import pytest
+from statsmodels.genmod import families
 
 from causalstats.data import Inputs, Source
 from causalstats.inference.block_regression import regress_block
 from causalstats.inference.blocks import Block, Population
 from causalstats.inference.regression import regress
 
-FAMILIES = ["gaussian", "binomial", "poisson"]
+FAMILIES = ["gaussian", "binomial", "poisson", "gamma", "probit"]
+PROBIT = families.Binomial(families.links.Probit())
 
 
 def problem(family, rows=240, environments=4, clustered=False, change=lambda x, y, env: None):
@@ -20,11 +22,13 @@ def problem(family, rows=240, environments=4, clustered=False, change=lambda x, 
         "gaussian": rng.normal(eta),
         "binomial": 1.0 * (rng.logistic(eta) > 0),
         "poisson": 1.0 * rng.poisson(np.exp(eta)),
+        "gamma": rng.gamma(4, np.exp(eta)),
+        "probit": 1.0 * (rng.normal(eta) > 0),
     }[family]
     change(x, y, env)
     clusters = np.arange(rows) // 6 if clustered else None
     source = Source("data", x, y, env, rng.uniform(0.5, 2, rows), clusters, None, offset)
-    design = Inputs([source], family).design
+    design = Inputs([source], PROBIT if family == "probit" else family).design
     population = Population.of(design, design.rows)
     if clustered:
         copies = 1.0 * rng.poisson(1, (6, rows // 6))[:, population.rows.clusters]
@@ -51,7 +55,7 @@ def test_estimates_and_covariances(family, cov_type, sample):
         np.testing.assert_allclose(found.covariance[replicate], fit.covariance, rtol=1e-4, atol=1e-8)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson", "probit"])
 def test_levels_with_an_environment_without_events(family):
     def no_events(x, y, env):
         y[env == 2] = 0
@@ -69,7 +73,7 @@ def test_levels_with_an_environment_without_events(family):
         np.testing.assert_allclose(found.covariance[replicate], fit.covariance, rtol=1e-4)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", FAMILIES[:3])
 def test_a_replicate_that_loses_a_column_or_separates_fails_alone(family):
     def rare(x, y, env):
         x[:, 2], y[:2] = np.arange(len(y)) < 2, [0, 1]

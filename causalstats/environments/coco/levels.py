@@ -1,5 +1,6 @@
 """A level for each environment, and what the levels say of the intercept and of columns that are constant in each."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -181,21 +182,34 @@ def _variances(task: Task, point: Point, fit: Regression, unequal_noise: bool) -
 
 
 def _working_levels(design: Design, point: Point, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """(outputs, E): a likelihood's levels and their precisions, one Newton step from the partly pooled levels.
+    assert point.levels is not None
+    levels = point.levels
+
+    def step(fitted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        finite = Levels(fitted.T, levels.information, levels.centres, np.zeros_like(levels.bounded))
+        found = Derivatives.at(design, replace(point, levels=finite), np.zeros((point.coefficients.size, 0)))
+        inverse = np.linalg.pinv(found.information, hermitian=True)
+        return (inverse @ found.residuals[..., None])[..., 0].T, ratio(1.0, inverse.diagonal(0, 1, 2).T)
+
+    return working_levels(step, levels.values.T, levels.bounded, features)
+
+
+def working_levels(
+    step: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]],
+    levels: np.ndarray,
+    bounded: np.ndarray,
+    features: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """(..., outputs, E): a likelihood's levels and their precisions, one Newton ``step`` from the partly pooled levels.
 
     Unlike the levels themselves, these are finite in an environment without events (Breslow and Clayton, 1993).
     """
-    assert point.levels is not None
-    levels, fitted = point.levels, point.levels.values.copy()
-    fitted[levels.bounded] = np.median(fitted[~levels.bounded], axis=0)
+    fitted = np.where(bounded, np.nanmedian(np.where(bounded, np.nan, levels), axis=-1, keepdims=True), levels)
     for _ in range(5):
-        finite = Levels(fitted, levels.information, levels.centres, np.zeros_like(levels.bounded))
-        found = Derivatives.at(design, replace(point, levels=finite), np.zeros((point.coefficients.size, 0)))
-        inverse = np.linalg.pinv(found.information, hermitian=True)
-        working = (fitted + (inverse @ found.residuals[..., None])[..., 0]).T
-        precisions = ratio(1.0, inverse.diagonal(0, 1, 2).T)
-        target = Between.of(features, working, precisions).levels.T
-        if np.abs(target - fitted).max() < 0.05:
+        moves, precisions = step(fitted)
+        working = fitted + moves
+        gaps = Between.of(features, working, precisions).levels - fitted
+        if not (moving := np.abs(gaps).max(axis=(-2, -1), keepdims=True) >= 0.05).any():
             break
-        fitted = fitted + np.clip(target - fitted, -2, 2)
+        fitted = fitted + moving * np.clip(gaps, -2, 2)
     return working, precisions

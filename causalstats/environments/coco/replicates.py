@@ -1,18 +1,23 @@
-"""CoCo's rule and fit on bootstrap replicates, over an axis of them where cross-products suffice."""
+"""CoCo's rule and fit on bootstrap replicates, over an axis of them where the likelihood allows."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from causalstats.data import Design, Rows
 from causalstats.environments.coco.effects import effects
-from causalstats.environments.coco.levels import Between, Split, contrast_maps
+from causalstats.environments.coco.levels import Between, Split, contrast_maps, working_levels
 from causalstats.environments.coco.noise import noise_of
 from causalstats.environments.coco.scatter import Scatter
-from causalstats.environments.estimator import Replicates, statistics, well_conditioned
+from causalstats.environments.estimator import Replicates, statistics
+from causalstats.inference.block_regression import level_derivatives, regress_block, suits
 from causalstats.inference.blocks import Block
+from causalstats.inference.regression import regress
 from causalstats.inference.resampling import Statistics
+from causalstats.likelihoods.starts import INFINITE
+from causalstats.solvers.algebra import ratio
 
 _FEWEST_ROWS = 30  # With fewer, the rows that are drawn twice pass for changes in an environment's noise.
 
@@ -38,6 +43,17 @@ class CoCoReplicates(Replicates):
     def _conditions(self) -> bool:
         return self.estimate.pooling.own_levels and self.design.likelihood.conditional and not self._selects
 
+    @cached_property
+    def _batches(self) -> bool:
+        """Whether the fit's slopes are those of the plain regression, and not corrected for many small environments."""
+        design, fit = self.design, self.estimate.effects
+        if not suits(design.likelihood) or fit.separated:
+            return False
+        if design.likelihood.least_squares or not self.estimate.pooling.own_levels:
+            return True
+        plain = regress(design, columns=self.task.varying(self.estimate.columns), absorb=True)
+        return np.allclose(plain.coefficients, fit.fit.coefficients, atol=1e-7)
+
     def population(self) -> Rows:
         if not self._conditions:
             return super().population()
@@ -60,18 +76,14 @@ class CoCoReplicates(Replicates):
         return statistics(found.params, found.covariance)
 
     def batch(self, block: Block) -> Statistics | None:
-        if not self.design.likelihood.least_squares:
+        if not self._batches:
             return None
         scatter, size = Scatter.of_block(block), len(self.estimate.effects.params)
         sets, numbers = np.unique(self._kept(scatter, block.wild), axis=0, return_inverse=True)
         params, errors = np.full((2, len(block), size), np.nan)
         for number, members in enumerate(sets):
-            columns, at = self.task.terms.columns(members), np.flatnonzero(numbers == number)
-            varying = self.task.varying(columns)
-            at = at[well_conditioned(scatter.pooled_within[np.ix_(at, varying, varying)], self.design)]
-            at = at[scatter.sizes[at].all(axis=1)]
-            if at.size:
-                params[at], errors[at] = self._solve(block.take(at), scatter.take(at), columns, varying)
+            if (at := np.flatnonzero((numbers == number) & scatter.sizes.all(axis=1))).size:
+                params[at], errors[at] = self._solve(block.take(at), scatter.take(at), self.task.terms.columns(members))
         return {"params": params, "bse": errors}
 
     def _kept(self, scatter: Scatter, wild: bool) -> np.ndarray:
@@ -83,50 +95,49 @@ class CoCoReplicates(Replicates):
         trusted, against = rule.settle(np.repeat(start, len(scatter), axis=0))
         return rule.kept(against, trusted)
 
-    def _solve(self, block: Block, scatter: Scatter, columns: np.ndarray, varying: np.ndarray) -> np.ndarray:
-        """(2, replicates, coefficients): what ``effects`` gives, by linear algebra. Errors leave out the spread."""
-        task, basis, pooling = self.task, self.design.basis, self.estimate.pooling
-        weights = np.ones(scatter.sizes.shape) if pooling.noise is None else pooling.noise.weights(scatter, varying)
+    def _solve(self, block: Block, scatter: Scatter, columns: np.ndarray) -> np.ndarray:
+        """(2, replicates, coefficients): what ``effects`` gives. Errors leave out the spread."""
+        task, basis, pooling, fit = self.task, self.design.basis, self.estimate.pooling, self.estimate.effects.fit
+        varying = task.varying(columns) if pooling.own_levels or pooling.noise else columns
         solved = varying if pooling.own_levels else columns
-        at = np.append(solved, -1)
-        products = np.einsum("re,reij->rij", weights, scatter.within)[:, at[:, None], at]
-        if not pooling.own_levels:
-            means = scatter.means[..., at] * np.sqrt(weights * scatter.masses)[..., None]
-            products += means.mT @ means
-        bread = np.linalg.inv(products[:, :-1, :-1])
-        slopes = (bread @ products[:, :-1, -1:])[..., 0]
-        params, covariances = (
-            basis.to_params(slopes[:, None], solved),
-            self._covariances(block, products, bread, slopes, solved, weights),
+        found = regress_block(
+            block,
+            "HC1" if task.cov_type == "nonrobust" and fit.overdispersed else task.cov_type,
+            solved,
+            self.estimate.on_all_columns(task.width)[0, solved],
+            sample_weights=pooling.noise and pooling.noise.weights(scatter, varying),
+            levels=fit.levels and fit.levels.values[:, 0],
         )
-        variances = np.sum(basis.matrix[:, solved] @ covariances * basis.matrix[:, solved], axis=2)
-        errors = np.sqrt(np.where(variances > 0, variances, np.nan))
-        if not pooling.own_levels:
+        (params, errors), good = found.in_units(basis, solved), np.flatnonzero(~found.failed)
+        if found.levels is None:
             return np.array([params, errors])
-        levels = scatter.means[..., -1] - np.einsum("rek,rk->re", scatter.means[..., solved], slopes)
-        split = Split.of(task, self.estimate.rule.scatter, columns)
+        split, width = Split.of(task, self.estimate.rule.scatter, columns), len(self.estimate.effects.params)
         errors[:, basis.kept[split.constant]] = np.nan
-        if pooling.contrasts is None:
-            between = Between.of(split.features, levels, scatter.masses / noise_of(scatter, varying))
-            return np.array([params + np.einsum("rpe,re->rp", split.maps(basis, between), levels), errors])
-        shifts = levels @ contrast_maps(self.design, pooling.contrasts).T
-        padding = ((0, 0), (0, shifts.shape[1] - params.shape[1]))
-        return np.array([np.pad(params, padding) + shifts, np.pad(errors, padding, constant_values=np.nan)])
+        whole = np.pad([params, errors], ((0, 0), (0, 0), (0, width - params.shape[1])))
+        whole[1, :, params.shape[1] :] = np.nan
+        if good.size:
+            slopes, levels = found.coefficients[good], found.levels[good]
+            whole[0, good] += self._from_levels(block.take(good), scatter.take(good), split, slopes, levels)
+        return whole
 
-    def _covariances(
-        self,
-        block: Block,
-        products: np.ndarray,
-        bread: np.ndarray,
-        slopes: np.ndarray,
-        columns: np.ndarray,
-        weights: np.ndarray,
+    def _from_levels(
+        self, block: Block, scatter: Scatter, split: Split, slopes: np.ndarray, levels: np.ndarray
     ) -> np.ndarray:
-        """The fit's kind; or NaN for a robust one within environments, where the spread of the draws stands in."""
-        if self.task.cov_type == "nonrobust":
-            squares = products[:, -1, -1] - np.sum(slopes * products[:, :-1, -1], axis=1)
-            return bread * (squares / self.estimate.effects.fit.df_resid)[:, None, None]
-        if self.estimate.pooling.own_levels:
-            return bread * np.nan
-        exog, factors = block.population.standardised[:, columns], weights[:, block.population.rows.sample]
-        return block.sandwich(self.task.cov_type, bread, exog, block.residuals(exog, slopes), factors=factors)
+        """(replicates, coefficients): what ``levelled`` adds."""
+        design, contrasts = self.design, self.estimate.pooling.contrasts
+
+        def step(fitted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            scores, information = level_derivatives(block, split.varying, slopes, fitted[:, 0])[:, :, None]
+            return ratio(scores, information), information
+
+        if design.likelihood.least_squares:
+            bounded, values, precisions = np.False_, levels, scatter.masses / noise_of(scatter, split.varying)
+        else:
+            bounded = np.abs(levels) == INFINITE
+            values, precisions = (
+                own[:, 0] for own in working_levels(step, levels[:, None], bounded[:, None], split.features)
+            )
+        between = Between.of(split.features, values, precisions)
+        if contrasts is None:
+            return np.einsum("rpe,re->rp", split.maps(design.basis, between), values)
+        return np.where(bounded, between.levels, levels) @ contrast_maps(design, contrasts).T

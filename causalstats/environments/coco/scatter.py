@@ -1,7 +1,7 @@
 """Each environment's means and cross-products, which are all that the selection reads of most terms."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -32,14 +32,15 @@ class Scatter:
 
     @classmethod
     def of(cls, design: Design) -> "Scatter":
-        outputs, masses = design.layout.outputs, design.moments.weight
+        masses = design.moments.weight
         if _in_basis(design):
             roots, means = design.roots[:, 1:], design.roots[:, 0] / np.sqrt(np.maximum(masses, 1e-300))[:, None]
         else:
-            values = variables(design.basis, design.rows)
-            moments = Moments.of(replace(design.rows, exog=values[:, :-1], endog=values[:, -1]), len(masses))
+            moments = design.reduce(partial(_moments, design.basis, len(masses)), Moments.merge)
             roots, means = moments.root, moments.mean
-        return cls((roots.mT @ roots)[None], means[None], design.samples.counts[None], masses[None], outputs)
+        return cls(
+            (roots.mT @ roots)[None], means[None], design.samples.counts[None], masses[None], design.layout.outputs
+        )
 
     @classmethod
     def of_block(cls, block: Block) -> "Scatter":
@@ -97,6 +98,11 @@ def combined(basis: Basis, rows: Rows, vectors: np.ndarray) -> np.ndarray:
 def _in_basis(design: Design) -> bool:
     """Whether the variables are just the basis' columns and outcome."""
     return design.likelihood.least_squares or (design.layout.outputs == 1 and not design.layout.offsets)
+
+
+def _moments(basis: Basis, count: int, rows: Rows) -> Moments:
+    values = variables(basis, rows)
+    return Moments.of(replace(rows, exog=values[:, :-1], endog=values[:, -1]), count)
 
 
 def _last_variables(basis: Basis, rows: Rows) -> np.ndarray:
