@@ -68,6 +68,7 @@ class Design:
 
     ``absent`` gives, by sample number, the columns that a source does not record. They hold 0 in its rows.
     ``used`` has one item for each part, or none if the rows are no longer the user's.
+    ``anchored`` says that the rows have anchors, and ``remarks`` are for the summary.
     """
 
     layout: Layout
@@ -75,6 +76,8 @@ class Design:
     parts: tuple[Any, ...]
     absent: dict[int, tuple[int, ...]] = field(default_factory=dict)
     used: tuple[Any, ...] = ()
+    anchored: bool = False
+    remarks: tuple[str, ...] = ()
 
     @property
     def likelihood(self) -> Likelihood:
@@ -183,10 +186,13 @@ class Design:
         """The same problem with each group of a grouped binomial as a cluster, unless it has clusters already."""
         if self.samples.groups is None or self.samples.clustered:
             return self
-        parts = map(self._later(lambda rows: replace(rows, clusters=rows.groups)), self.parts)
-        design = replace(self, samples=replace(self.samples, clustered=True), parts=tuple(parts))
-        vars(design).update({name: own for name, own in vars(self).items() if name in _SUMMARIES})
-        return design
+        design = self.mapped(lambda rows: replace(rows, clusters=rows.groups))
+        return replace(design, samples=replace(self.samples, clustered=True)).with_summaries_of(self)
+
+    def with_summaries_of(self, other: "Design") -> "Design":
+        """This design, with what has been computed of another that has the same observations."""
+        vars(self).update({name: own for name, own in vars(other).items() if name in _SUMMARIES})
+        return self
 
     def without(self, sample: int) -> "Design":
         """The same problem with one sample fewer. The others' summaries are kept, not computed again."""
@@ -233,7 +239,7 @@ class Design:
 
     def notes(self) -> list[str]:
         """What a reader should know about the columns that were left out, and about labels that look like slips."""
-        layout, counts, kept, notes = self.layout, self.samples.counts, set(self.basis.kept.tolist()), []
+        layout, counts, kept, notes = self.layout, self.samples.counts, set(self.basis.kept.tolist()), [*self.remarks]
         dropped = [name for at, name in enumerate(layout.names) if at not in kept]
         if layout.encoder is not None:  # A factor with one level has no column at all.
             dropped += [name for name in map(term_name, layout.encoder.built_terms) if name not in layout.terms]

@@ -14,7 +14,7 @@ from causalstats.data.from_frames import FrameRows, Reader, absent_columns, enco
 from causalstats.data.layout import Layout
 from causalstats.data.parts import finished, offset_columns, refuse_empty
 from causalstats.data.rows import Rows
-from causalstats.data.source import CLUSTERS, SIDE_COLUMNS, Source
+from causalstats.data.source import ANCHOR, CLUSTERS, Source
 from causalstats.data.tallies import Tally, count_samples
 from causalstats.data.terms import expressions_of
 from causalstats.exceptions import DataError
@@ -53,7 +53,14 @@ def from_dask(
         parts += _each(_Worker.rows, ready, own)
     absent = {worker.number: absent_columns(layout, worker.lacking) for worker in workers if worker.lacking}
     return _with_intercept(
-        Design(layout, samples, tuple(own[0] for own in parts), absent, tuple(own[1] for own in parts))
+        Design(
+            layout,
+            samples,
+            tuple(own[0] for own in parts),
+            absent,
+            tuple(own[1] for own in parts),
+            bool(sources[0].anchors),
+        )
     )
 
 
@@ -103,6 +110,9 @@ class _Worker:
         if (env := side.columns.get("env")) is not None:
             what = f"The number of environments in {env.name!r}"
             limits.enforce(len(categories.used(env)), limits.SAMPLES, what, "Merge similar ones; is it continuous?")
+        for role, column in side.columns.items():
+            if role.startswith(ANCHOR) and categories.is_factor(column):
+                raise DataError(f"With a Dask DataFrame, pass the labels {column.name!r} as env, or as 0/1 columns.")
         counts = endog.coded(outcome, family, classes=()).counts if len(outcome) == 2 else None
         return _Survey(side.rows, Tally.of(side, rows.mask, counts), read.gappy, read.declared, examples, rows.state)
 
@@ -158,8 +168,8 @@ def _partitions(source: Source, frame: Any, names: Sequence[str]) -> list[Any]:
     """A Dask DataFrame's partitions, with only the columns in use. A frame in memory is its own."""
     if not _is_chunked(source):
         return [frame]
-    for role in SIDE_COLUMNS:
-        if not isinstance(getattr(source, role), str | None):
+    for role, given in source.beside.items():
+        if not isinstance(given, str):
             raise DataError(f"With a Dask DataFrame, {role} must be the name of a column.")
     in_index = {None, frame.index.name} - set(frame.columns)
     wanted = [name for name in (*names, *source.reserved) if name not in in_index]

@@ -45,7 +45,12 @@ def assemble(
         used.append(chosen)
         tallies.append(tally)
     return Design(
-        layout, count_samples(sources, tallies, outcome.counts is not None), tuple(parts), absent, tuple(used)
+        layout,
+        count_samples(sources, tallies, outcome.counts is not None),
+        tuple(parts),
+        absent,
+        tuple(used),
+        anchored=bool(sources[0].anchors),
     )
 
 
@@ -82,6 +87,7 @@ def finished(
         frequencies=filled(side.values("freq_weights", kept), 1.0, "freq_weights"),
         offset=filled(side.offset(kept), 0.0, *OFFSETS),
         follow_up=outcome.follow_up,
+        anchors=side.anchors(kept),
     )
     if outcome.counts is not None:
         group, column = np.nonzero(outcome.counts)

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from causalstats.data import limits
 from causalstats.likelihoods import Likelihood
@@ -32,6 +33,7 @@ class Rows:
     positions : (rows,) where each row stands in its source's frame or Dask partition; None with only one source
     follow_up : (rows, 2) a censored outcome's time and event, or None. ``endog`` is then its ``Survival.score``.
     second_clusters : (rows,) as ``clusters``, where rows are clustered in two ways
+    anchors : (rows, anchors) the exogenous columns of an anchor regression beside the environments, or None
     groups : (rows,) for a grouped binomial outcome, an identifier of the user's row, or None. Each has a row for its
         events and then one for its non-events, with their numbers as ``frequencies``, unless a number is 0.
     """
@@ -47,6 +49,7 @@ class Rows:
     follow_up: np.ndarray | None = None
     second_clusters: np.ndarray | None = None
     groups: np.ndarray | None = None
+    anchors: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.endog)
@@ -80,9 +83,9 @@ class Rows:
     def by_group(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each group of a grouped binomial: the position of its first row, its events and its trials."""
         assert self.groups is not None
-        first = np.flatnonzero(np.append(True, self.groups[1:] != self.groups[:-1])[: len(self)])
-        trials = self.frequencies_at()
-        return first, np.add.reduceat(trials * self.endog, first), np.add.reduceat(trials, first)
+        numbers, trials = pd.factorize(self.groups)[0], self.frequencies_at()
+        first = np.flatnonzero(np.diff(np.maximum.accumulate(numbers), prepend=-1))
+        return first, np.bincount(numbers, trials * self.endog), np.bincount(numbers, trials)
 
     def counts(self, samples: int) -> np.ndarray:
         """(samples,) the number of observations in each sample."""

@@ -1,18 +1,20 @@
 """One table of the user's, and the columns beside its covariates, such as the environment and the weight."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sized
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from causalstats.data import categories, columns, frames
+from causalstats.data import categories, columns, frames, limits
 from causalstats.exceptions import DataError
 
 OFFSETS = ("offset", "exposure")
 CLUSTERS = ("clusters", "second_clusters")
 SIDE_COLUMNS = ("env", "weights", *CLUSTERS, "freq_weights", *OFFSETS)
+ANCHOR = "anchor "
+_MOST_LISTED = 100
 _MOST_ROWS = 2**53
 _HEAVIEST = 1e250  # So that their sum is finite.
 
@@ -23,6 +25,7 @@ class Source:
 
     ``data`` is the frame for a formula, or else the covariates, with ``endog`` beside them. The fields from ``env`` on
     are vectors or, with a formula, column names. Two ``clusters`` are split, and the second is ``second_clusters``.
+    ``anchors`` become a tuple of such columns.
     """
 
     name: str
@@ -36,17 +39,22 @@ class Source:
     exposure: Any = None
     subset: Any = None
     second_clusters: Any = None
+    anchors: Any = ()
 
     def __post_init__(self) -> None:
-        given = self.clusters
-        named = isinstance(given, list | tuple) and len(given) <= 2 and any(isinstance(own, str) for own in given)
-        if len(ways := list(given) if named else frames.split(given, "clusters")) > 2:
+        if len(ways := _several(self.clusters, "clusters")) > 2:
             raise DataError(
                 f"clusters must be one column or two, with a row for each of the data's; it has {len(ways)}."
             )
         vars(self).update(zip(CLUSTERS, ways, strict=False))
-        for role, given in vars(self).items():
-            object.__setattr__(self, role, frames.snapshot(given))
+        vars(self).update({role: frames.snapshot(given) for role, given in vars(self).items() if given is not None})
+        vars(self)["anchors"] = tuple(map(frames.snapshot, _several(self.anchors, "anchors")))
+
+    @property
+    def beside(self) -> dict[str, Any]:
+        """The columns beside the covariates that were given, by role."""
+        given = {role: own for role in SIDE_COLUMNS if (own := getattr(self, role)) is not None}
+        return given | {f"{ANCHOR}{number}": own for number, own in enumerate(self.anchors, 1)}
 
     @property
     def index(self) -> pd.Index | None:
@@ -59,17 +67,13 @@ class Source:
     @property
     def reserved(self) -> list[Any]:
         """The names of the columns that are not covariates."""
-        side = (getattr(self, role) for role in SIDE_COLUMNS)
-        names = [given if isinstance(given, str) else getattr(given, "name", None) for given in side]
+        names = [given if isinstance(given, str) else getattr(given, "name", None) for given in self.beside.values()]
         return [*names, self.subset] if isinstance(self.subset, str) else names
 
     def side_columns(self, rows: int, index: pd.Index | None, frame: pd.DataFrame | None = None) -> "SideColumns":
         """Read and check the columns beside the covariates."""
         found, declared = {}, []
-        for role in SIDE_COLUMNS:
-            given = getattr(self, role)
-            if given is None:
-                continue
+        for role, given in self.beside.items():
             if not isinstance(given, str):
                 vector = frames.as_vector(given, role, rows, index)
             elif frame is not None:
@@ -124,8 +128,22 @@ class SideColumns:
             if categories.is_factor(vector):
                 mask &= vector.array.codes >= 0
             else:
-                mask &= vector.notna().to_numpy() if role in OFFSETS else vector.to_numpy() > 0
+                mask &= vector.to_numpy() > 0 if role.endswith("weights") else ~np.isnan(vector.to_numpy())
         return mask
+
+    def anchors(self, kept: Any) -> np.ndarray | None:
+        """The anchors at some rows, with an indicator for each label but the first, or None if there are none."""
+        found = []
+        for role, vector in self.columns.items():
+            if role.startswith(ANCHOR) and categories.is_factor(vector):
+                categories.refuse_ambiguous(categories.used(vector), vector.name, role in self.declared)
+                codes, present = pd.factorize(vector.array.codes[kept], sort=True)
+                what = f"The number of labels in the anchor {vector.name!r}"
+                limits.enforce(len(present), limits.COLUMNS, what, "Pass the anchor with the most labels as env.")
+                found.append(codes[:, None] == np.arange(1, len(present)))
+            elif role.startswith(ANCHOR):
+                found.append(vector.to_numpy()[kept, None])
+        return np.hstack(found, dtype=float) if found else None
 
     def offset(self, kept: Any = slice(None)) -> np.ndarray | None:
         """The offset plus the logarithm of the exposure, or None if there is neither."""
@@ -139,6 +157,9 @@ def read_side_column(role: str, vector: pd.Series) -> pd.Series:
     """One such column, checked, with NaN where it is missing."""
     if role in ("env", *CLUSTERS):
         return categories.as_labels(vector)
+    if role.startswith(ANCHOR) and categories.is_factor(tidy := columns.tidy(vector)):
+        categories.refuse_numbers_as_labels(tidy.dtype.categories, vector.name, categories.is_factor(vector))
+        return tidy
     name, values = vector.name, columns.numbers(vector)
     columns.refuse_infinite(values, name)
     if role.endswith("weights") and (values < 0).any():
@@ -160,3 +181,13 @@ def read_side_column(role: str, vector: pd.Series) -> pd.Series:
             "risk, or pass a logarithm as offset=."
         )
     return pd.Series(values, name=name, copy=False)
+
+
+def _several(given: Any, role: str) -> list[Any]:
+    """The columns of a table or a matrix, or in a list of names or vectors. Labels repeat, and names do not."""
+    if isinstance(given, list | tuple) and len(given) <= _MOST_LISTED:
+        names = [own for own in given if isinstance(own, str)]
+        vectors = [own for own in given if isinstance(own, Sized) and not isinstance(own, str | tuple | bytes)]
+        if len(set(names)) + len(vectors) == len(given):
+            return list(given)
+    return [] if given is None else frames.split(given, role)

@@ -40,7 +40,8 @@ def restricted(source: Source) -> Source:
         return _at(vector.rename(None) if vector.name == role and not hasattr(given, "name") else vector, rows, labels)
 
     beside = {role: cut(role, getattr(source, role)) for role in ("endog", *SIDE_COLUMNS)}
-    return replace(source, data=_at(data, rows, labels), **beside)
+    anchors = [cut("an anchor", own) for own in source.anchors]
+    return replace(source, data=_at(data, rows, labels), anchors=anchors, **beside)
 
 
 def _positions(source: Source, data: Any, index: pd.Index | None) -> np.ndarray:

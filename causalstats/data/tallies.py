@@ -97,7 +97,8 @@ def _refuse_measurement(name: Any, levels: pd.Index, counts: np.ndarray, declare
     if counts.min() < 3 and ((len(levels) > 20 and levels.dtype.kind == "f") or np.median(counts) < 2):
         raise DataError(
             f"{name!r} looks continuous, or has too few rows for each environment: it has {len(levels):,} distinct "
-            f"values in {counts.sum():,} rows. Group it first, for instance with pd.qcut, or store labels as text."
+            f"values in {counts.sum():,} rows. Group it first, for instance with pd.qcut, or store labels as text. "
+            "AnchorRegression takes a continuous column as anchors=."
         )
     limits.enforce(len(levels), limits.SAMPLES, f"The number of environments in {name!r}", "Merge similar ones.")
     categories.refuse_ambiguous(levels, name, declared)

@@ -6,8 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
+from scipy import special
 
 from causalstats.data import Design, Rows
+from causalstats.data.adaptation import adapted
 from causalstats.exceptions import CausalStatsError, DataError, OptionError
 from causalstats.likelihoods import Likelihood
 from causalstats.progress import long_call
@@ -32,7 +34,7 @@ def leave_one_out(design: Design, predict: Predict, n_jobs: int, progress: bool)
 def _fold(design: Design, predict: Predict, sample: int) -> dict[str, object]:
     held_out = design.rows.take(design.rows.sample == sample)
     try:
-        training = design.without(sample)
+        training = adapted(design.without(sample))
         if len(training.basis.kept) < len(design.basis.kept):
             lost = design.layout.names[np.setdiff1d(design.basis.kept, training.basis.kept)[0]]
             raise DataError(f"The other environments do not determine the coefficient of {lost!r}.")
@@ -45,9 +47,27 @@ def _fold(design: Design, predict: Predict, sample: int) -> dict[str, object]:
 
 def _errors(likelihood: Likelihood, eta: np.ndarray, rows: Rows) -> dict[str, float]:
     """The mean deviance and, for classes, the accuracy."""
-    errors = {"risk": float(np.average(2 * likelihood.loss(eta, rows.endog), weights=rows.weights_at()))}
+    if likelihood.censored:
+        return {"risk": _partial_deviance(eta, rows)}
+    y, weights = rows.outcome(likelihood), rows.weights_at()
+    # Unlike ``deviance``, this is measured from a point that no fitted nuisance parameter can move.
+    errors = {"risk": float(np.average(2 * likelihood.loss(eta, y), weights=weights))}
     if likelihood.categorical:
         mean = likelihood.mean(eta)
         guess = mean.argmax(axis=1) if mean.ndim == 2 else mean > 0.5
-        errors["accuracy"] = float(np.average(guess == rows.endog, weights=rows.weights_at()))
+        errors["accuracy"] = float(np.average(guess == y, weights=weights))
     return errors
+
+
+def _partial_deviance(eta: np.ndarray, rows: Rows) -> float:
+    """Cox's, for each row. It gives the environment a baseline of its own, and so scores only the hazard ratios."""
+    assert rows.follow_up is not None
+    (time, event), weights = rows.follow_up.T, rows.weights_at()
+    if not event.any():
+        raise DataError("It has no events, so there is nothing to score.")
+    eta, places = eta[:, 0] - eta.max(), np.unique(-time, return_inverse=True)[1]
+    at_risk = np.cumsum(np.bincount(places, weights * np.exp(eta)))[places]
+    tied = np.bincount(places, weights * event)[places]
+    return float(
+        2 * np.average(special.xlogy(event, at_risk) - special.xlogy(event, tied) - event * eta, weights=weights)
+    )

@@ -29,6 +29,8 @@ class Risks:
     average : sparse (environments, rows) and its transpose; takes the rows' losses to the risks
     start : (outputs, k) the coefficients with the least mean risk
     unit : that mean risk
+    saturated : (rows,) what the loss lacks of half the deviance
+    origin : the linear predictor that a factor on it leaves in place
     """
 
     likelihood: Likelihood
@@ -39,11 +41,16 @@ class Risks:
     start: np.ndarray
     unit: float
     whiten: np.ndarray
+    saturated: np.ndarray
+    origin: float
 
     @classmethod
-    def of(cls, design: Design) -> "Risks":
+    def of(cls, design: Design, pooled: bool = False) -> "Risks":
+        """With ``pooled``, each risk is multiplied by its environment's size over the average one."""
         totals, family = design.moments.weight, design.likelihood
-        shares = np.divide(1, totals, out=np.zeros(len(totals)), where=totals > 0)
+        shares = np.divide(
+            1, totals[totals > 0].mean() if pooled else totals, out=np.zeros(len(totals)), where=totals > 0
+        )
         offset: np.ndarray | float = 0.0
         if family.least_squares:
             flat = design.roots.reshape(-1, design.roots.shape[-1])
@@ -51,35 +58,46 @@ class Risks:
             weights = shares[sample]
         else:
             rows = design.rows
-            exog, endog, sample = design.basis.standardise(rows), rows.endog, rows.sample
+            exog, endog, sample = design.basis.standardise(rows), rows.outcome(family), rows.sample
             weights = shares[sample] * rows.weights_at()
             offset = 0.0 if rows.offset is None else rows.offset[:, None]
         fit = regress(design, sample_weights=shares)
         family, start = fit.likelihood, fit.coefficients
         mean, eta = weights / np.count_nonzero(totals), exog @ start.T + offset
-        unit = max(abs(float(mean @ family.loss(eta, endog))), 1e-20)
+        halves = family.deviance(eta, endog) / 2
+        unit = max(abs(float(mean @ halves)), 1e-20)
         average = sparse.csr_array((weights / unit, (sample, np.arange(len(sample)))), (len(totals), len(sample)))
         average = average[totals > 0]
         hessian = weighted_gram(exog, family.curvature(eta, endog) * mean[:, None, None]) / unit
         root = linalg.cholesky(hessian + 1e-15 * np.trace(hessian) * np.eye(len(hessian)))
-        return cls(family, exog, endog, offset, (average, average.T), start, unit, linalg.inv(root))
+        # Where the intercept only places the nuisance parameters, its 0 means nothing, and may depend on a unit.
+        origin = float(mean @ (eta - offset)[:, 0]) if family.needs_level else 0.0
+        saturated = halves - family.loss(eta, endog)
+        return cls(family, exog, endog, offset, (average, average.T), start, unit, linalg.inv(root), saturated, origin)
 
     def values(self, coefficients: Any) -> Any:
         """(environments,)"""
-        return _multiply(
-            self.average, self.likelihood.loss(anp.dot(self.exog, coefficients.T) + self.offset, self.endog)
-        )
+        eta = anp.dot(self.exog, coefficients.T) + self.offset
+        return self.means(self.likelihood.loss(eta, self.endog) + self.saturated)
+
+    def means(self, values: Any) -> Any:
+        """From one value for each row to one for each environment, as losses become risks."""
+        return _multiply(self.average, values)
+
+    def slopes(self, coefficients: Any) -> Any:
+        """(rows, outputs): the derivatives of the losses in the linear predictor."""
+        return self._slopes(anp.dot(self.exog, coefficients.T))
 
     def gradients(self, coefficients: Any) -> Any:
         """(environments, outputs, k). Differentiating these is what takes Hessian-vector products of the risks."""
-        slopes = self._slopes(anp.dot(self.exog, coefficients.T))
+        slopes = self.slopes(coefficients)
         rows = anp.reshape(slopes[:, :, None] * self.exog[:, None, :], (len(self.exog), -1))
-        return anp.reshape(_multiply(self.average, rows), (-1, *self.start.shape))
+        return anp.reshape(self.means(rows), (-1, *self.start.shape))
 
     def scale_derivatives(self, coefficients: Any) -> Any:
         """(environments,): the derivative of each risk in a factor on the whole linear predictor, at 1."""
         eta = anp.dot(self.exog, coefficients.T)
-        return _multiply(self.average, anp.sum(self._slopes(eta) * eta, axis=1))
+        return self.means(anp.sum(self._slopes(eta) * (eta - self.origin), axis=1))
 
     def minimise(self, objective: Callable[[Any], Any], start: np.ndarray, tolerance: float) -> np.ndarray:
         """The local minimum that the Newton solver reaches from ``start``."""

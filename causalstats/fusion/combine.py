@@ -30,6 +30,7 @@ from causalstats.fusion.results import FusionResults
 from causalstats.fusion.sources import coverages, gather
 from causalstats.fusion.treatment import ExperimentTable
 from causalstats.fusion.weights import METHODS, Weight, covariance_under
+from causalstats.inference.dispersion import allowing_for, group_dispersion
 from causalstats.inference.hypothesis import TestResult
 from causalstats.results import Results
 from causalstats.results.deferred import Later
@@ -48,15 +49,23 @@ def from_design(
     options: Options,
     treatment: tuple[int, ...],
     table: ExperimentTable,
-    remarks: list[str],
+    given: list[str],
 ) -> FusionResults:
-    """Unless the ``cov_type`` was ``chosen`` by the user, what is reported allows for unequal variances."""
-    covered, fits, remarks = coverages(design), Regressions(design, cov_type), [*remarks, *design.notes()]
+    """Unless the ``cov_type`` was ``chosen`` by the user, what is reported allows for unequal variances.
+
+    ``given`` are the first notes.
+    """
+    covered, fits, remarks = coverages(design), Regressions(design, cov_type), [*given, *design.notes()]
     every = np.arange(len(design.basis.kept))
     plain = [fits.regression(EXPERIMENT, every), *(fits.regression(own.sample, own.estimated) for own in covered)]
     if cov_type == "nonrobust" and any(fit.overdispersed for fit in plain):
         fits = fits.with_covariance(ROBUST)
         remarks.append(notes.overdispersion(max(fit.dispersion for fit in plain), ROBUST))
+    if not (chosen or design.samples.clustered):
+        estimated = [(EXPERIMENT, every), *((own.sample, own.estimated) for own in covered)]
+        factors = [group_dispersion(design, at, fits.regression(sample, at), sample) for sample, at in estimated]
+        if max(factors) > 1:
+            return from_design(allowing_for(design, factors), "CR2", False, options, treatment, table, given)
     whole, whole_covered = fits, covered
     if (limits := comparable_range(fits, covered) if options.trim else None) is not None:
         fits = Regressions(design.where(limits).on_basis_of(design), fits.cov_type)

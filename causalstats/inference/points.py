@@ -103,7 +103,7 @@ class Point:
     coefficients : (outputs, k) on those columns; the other columns are at 0
     sample_weights : (samples,) multiplies the rows' weights; a sample with 0 is not read
     curvature : whether to sum the loss and its Hessian too
-    influence : from a sample's number, columns and residuals, the rows' scores, if they are not the usual ones
+    influence : from some rows, their columns and their residuals, their scores, if they are not the usual ones
     levels : they join the linear predictor, and scores and Hessians are those of the columns less their centres
     likelihood : the design's, with its nuisance parameters bound, if it has any
     profile : what the scores lose to the estimation of those
@@ -114,7 +114,7 @@ class Point:
     _: KW_ONLY
     sample_weights: np.ndarray | None = None
     curvature: bool = False
-    influence: Callable[[int, np.ndarray, np.ndarray], np.ndarray] | None = None
+    influence: Callable[[Rows, np.ndarray, np.ndarray], np.ndarray] | None = None
     levels: Levels | None = None
     likelihood: Likelihood | None = None
     profile: Profile | RiskSets | None = None

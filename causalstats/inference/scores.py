@@ -134,8 +134,7 @@ def _add(sums: Scores, own: Contributions, clustered: bool) -> list[Cells]:
         scores = own.scores()
     else:
         residual = own.likelihood.residual(own.eta, own.endog)
-        scores = np.concatenate([point.influence(sample, own.exog[span], residual[span]) for sample, span in spans])
-        scores *= own.weights[:, None]
+        scores = point.influence(rows, own.exog, residual) * own.weights[:, None]
     counted = scores if rows.frequencies is None else scores * own.counts[:, None]
     for sample, span in spans:
         sums.total[sample] += own.counts[span] @ scores[span]

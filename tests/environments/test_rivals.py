@@ -175,7 +175,7 @@ def test_many_columns_are_preselected(estimator):
 @pytest.mark.parametrize("estimator", [cs.CausalDantzig, cs.AnchorRegression, cs.EILLS])
 def test_least_squares_estimators_refuse_other_families_and_predictors(sites, estimator):
     with pytest.raises(cs.OptionError, match="least squares"):
-        estimator.from_formula("binomial ~ a", sites(50), "site", family="binomial")
+        estimator.from_formula("poisson ~ a", sites(50), "site", family="poisson")
     with pytest.raises(cs.OptionError, match="linear"):
         estimator.from_formula("gaussian ~ a", sites(50), "site", predictor=cs.MLP())
 

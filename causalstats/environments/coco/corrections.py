@@ -25,7 +25,8 @@ def corrected(
     pairs = Pairs.of(scatter, Others.of(task.terms, scatter, members[None], own_levels=True))
     vectors = np.concatenate([pairs.left, pairs.fitted])[:, 0][..., suspects]
     inflation, family = known.inflation.copy(), known.family.copy()
-    inflation[:, suspects] = inflation_of(task.design, scatter, vectors)
+    # The trials of a group share its covariates, and often more.
+    inflation[:, suspects] = inflation_of(task.design.clustered_by_group(), scatter, vectors)
     if not task.design.likelihood.least_squares:
         family[suspects] = unsettled_on_link(
             task, scatter, members, np.flatnonzero(suspects), vectors, inflation[0, suspects]

@@ -10,6 +10,7 @@ from causalstats.environments.estimator import Estimate, Estimator, Replicates
 from causalstats.environments.task import Task
 from causalstats.inference.block_regression import regress_block, suits
 from causalstats.inference.blocks import Block
+from causalstats.inference.dispersion import group_dispersion
 from causalstats.inference.regression import Regression, in_units, regress
 from causalstats.inference.resampling import Statistics
 
@@ -24,6 +25,11 @@ class PooledRisk(Estimator):
             notes.append(
                 f"The outcome varies {fit.dispersion:.3g} times as much as its family allows, so these errors are too "
                 "small; use cov_type='HC1'."
+            )
+        if task.cov_type == "nonrobust" and (factor := group_dispersion(task.design, np.arange(task.width), fit)) > 1:
+            notes.append(
+                f"The groups vary {factor:.3g} times as much as independent trials would, so these errors are too "
+                "small; use cov_type='HC2'."
             )
         guarantee = (
             "Intervals are for the pooled regression's coefficients, which need not be effects, and assume "

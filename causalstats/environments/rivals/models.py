@@ -1,14 +1,18 @@
 """CoCo's rivals, as users call them. All are built as ``Model`` describes, so that a comparison is a loop."""
 
-from typing import Any
+from typing import Any, Self
 
+from causalstats.data import Inputs, Source, caller_scope
 from causalstats.environments.model import Keywords, Model, PenalisedModel
+from causalstats.environments.rivals.anchor import Anchor
 from causalstats.environments.rivals.eills import InvariantLeastSquares
 from causalstats.environments.rivals.erm import PooledRisk
 from causalstats.environments.rivals.icp import InvariantPrediction
 from causalstats.environments.rivals.penalised import RiskDeviation, RiskVariance, ScalePenalty
 from causalstats.environments.rivals.penalties import GRID
-from causalstats.environments.rivals.shifts import Anchor, Dantzig
+from causalstats.environments.rivals.shifts import Dantzig
+from causalstats.exceptions import OptionError
+from causalstats.likelihoods import Likelihood
 from causalstats.networks import ESTIMATORS
 
 
@@ -141,10 +145,17 @@ class ICP(Model):
 
 
 class AnchorRegression(PenalisedModel):
-    """Anchor regression (Rothenhäusler et al., 2021), with the environments as anchors.
+    """Anchor regression (Rothenhäusler et al., 2021), with the environments and any ``anchors`` as its anchors.
 
-    Least squares in which the part of the residual between environments is weighted by gamma. It predicts best under
-    shifts of the means up to ``sqrt(gamma)`` times those seen; its coefficients are not effects in general.
+    Least squares in which the part of the residual that the anchors explain is weighted by gamma. It predicts best
+    under shifts of the means up to ``sqrt(gamma)`` times those seen; its coefficients are not effects in general. For a
+    binary, ordinal or censored outcome, the residual is the score in the linear predictor (Kook et al., 2022).
+
+    Parameters
+    ----------
+    anchors : (rows,) or (rows, anchors) exogenous columns; with a formula also a name or a list of names. Numbers enter
+        linearly, and text or categories as factors. With them, ``env`` may be left out.
+    **columns : ``weights`` and the others of ``Model``
 
     Examples
     --------
@@ -155,11 +166,58 @@ class AnchorRegression(PenalisedModel):
     """
 
     estimator = Anchor
-    _weight = ("gamma", (0.0, 1.0, 4.0, 16.0, 64.0, 256.0, 1024.0))
+
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any,
+        env: Any = None,
+        exogenous: Any = None,
+        *,
+        anchors: Any = None,
+        family: str | Likelihood = "gaussian",
+        predictor: None = None,
+        missing: str = "raise",
+        **columns: Any,
+    ) -> None:
+        source = Source("data", exog, endog, env, anchors=anchors, **columns)
+        self._read(Inputs([source], family, missing), exogenous, predictor)
+
+    @classmethod
+    def from_formula(  # type: ignore[override]
+        cls,
+        formula: str,
+        data: Any,
+        env: Any = None,
+        exogenous: Any = None,
+        *,
+        anchors: Any = None,
+        family: str | Likelihood = "gaussian",
+        predictor: None = None,
+        missing: str = "drop",
+        **columns: Any,
+    ) -> Self:
+        """As ``Model.from_formula``. A dot in the formula leaves out the anchors."""
+        model, source = cls.__new__(cls), Source("data", data, None, env, anchors=anchors, **columns)
+        model._read(Inputs([source], family, missing, formula, caller_scope()), exogenous, predictor)
+        return model
 
     def fit(self, *, cov_type: str | None = None, cov_kwds: Keywords = None, gamma: float = 4.0, **options: Any) -> Any:
-        """Fit the model. ``gamma=1`` is pooled least squares, and the default allows shifts twice as large as seen."""
+        """Fit the model. ``gamma=1`` is the pooled regression, and the default allows shifts twice as large as seen."""
         return self._fit(cov_type, cov_kwds, gamma=gamma, **options)
+
+    @property
+    def _weight(self) -> tuple[str, tuple[float, ...]]:  # type: ignore[override]
+        return "gamma", (0.0,) * self._inputs.likelihood.least_squares + (1.0, 4.0, 16.0, 64.0, 256.0, 1024.0)
+
+    def _read(self, inputs: Inputs, exogenous: Any, predictor: Any) -> None:
+        family = inputs.likelihood
+        if not family.least_squares and (family.by_class or not (family.categorical or family.censored)):
+            raise OptionError(
+                "AnchorRegression is defined for least squares, and for binary, ordinal and censored outcomes; for "
+                f"family={family.name!r} use CoCo or ICP."
+            )
+        super()._read(inputs, exogenous, predictor)
 
 
 class EILLS(PenalisedModel):

@@ -109,12 +109,9 @@ class _Objective:
 def _tune(design: Design, objective: _Objective) -> tuple[float, np.ndarray, str]:
     statistics, path = [], []
     for weight, coefficients in objective.path(GRID):
-        sums = design.reduce(
-            partial(
-                _sums, design.basis, objective.risks.likelihood, len(design.samples), objective.penalty, coefficients
-            ),
-            operator.add,
-        )
+        risks = objective.risks
+        at = design.basis, risks.likelihood, risks.origin, len(design.samples), objective.penalty, coefficients
+        sums = design.reduce(partial(_sums, *at), operator.add)
         statistic, passes = objective.penalty.disagreement(sums)
         if passes:
             note = "The penalty is the smallest on a grid at which the environments agree within sampling error."
@@ -127,14 +124,20 @@ def _tune(design: Design, objective: _Objective) -> tuple[float, np.ndarray, str
 
 
 def _sums(
-    basis: Basis, likelihood: Likelihood, samples: int, penalty: Penalty, coefficients: np.ndarray, rows: Rows
+    basis: Basis,
+    likelihood: Likelihood,
+    origin: float,
+    samples: int,
+    penalty: Penalty,
+    coefficients: np.ndarray,
+    rows: Rows,
 ) -> np.ndarray:
     sums = np.zeros((5, samples))
     for sample, own, index in rows.blocks():
-        eta, offset = (
-            basis.standardise(own, index) @ coefficients.T,
-            0.0 if own.offset is None else own.offset[index, None],
-        )
-        values, counts = penalty.rows(likelihood, eta, basis.outcome(own, index), offset), own.frequencies_at(index)
-        sums[:, sample] += power_sums(values, own.weights_at(index) / counts, counts)
+        block = own.take(index)
+        eta = basis.standardise(block) @ coefficients.T - origin
+        offset = origin if block.offset is None else origin + block.offset[:, None]
+        endog = basis.outcome(block) if likelihood.least_squares else block.outcome(likelihood)
+        counts = block.frequencies_at()
+        sums[:, sample] += power_sums(penalty.rows(likelihood, eta, endog, offset), block.weights_at() / counts, counts)
     return sums

@@ -37,7 +37,7 @@ class Penalty:
     def rows(self, likelihood: Likelihood, eta: np.ndarray, endog: np.ndarray, offset: Any = 0.0) -> np.ndarray:
         """The values whose means are the terms."""
         if self.on_risks:
-            return likelihood.loss(eta + offset, endog)
+            return likelihood.deviance(eta + offset, endog) / 2
         return np.sum(likelihood.residual(eta + offset, endog) * eta, axis=1)
 
     def disagreement(self, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

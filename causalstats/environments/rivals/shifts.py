@@ -1,50 +1,22 @@
-"""Anchor regression and the Causal Dantzig, which are closed forms in the environments' cross-products."""
+"""The Causal Dantzig, and the covariance of such closed forms in the environments' cross-products."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
 
 import numpy as np
 
-from causalstats.data.moments import triangle
+from causalstats.data import Rows
 from causalstats.environments.estimator import Estimate, Estimator
 from causalstats.environments.task import Task
-from causalstats.exceptions import IdentificationError, non_negative
+from causalstats.exceptions import IdentificationError
 from causalstats.inference.covariance import equations_sandwich
-from causalstats.inference.optimum import back_substitute
-from causalstats.inference.regression import regress
 from causalstats.inference.scores import Point
 
+Influence = Callable[[Rows, np.ndarray, np.ndarray], np.ndarray]
+"""From some rows, and their columns and residuals about their environments' means, a vector for each."""
 _WEAK = 10.0  # The rule of thumb for the strength of instruments.
-
-
-@dataclass(frozen=True)
-class Anchor(Estimator):
-    """Least squares in which the environments' mean residuals count ``gamma`` times."""
-
-    gamma: float = 4.0
-
-    least_squares_only: ClassVar[bool] = True
-
-    def estimate(self, task: Task) -> Estimate:
-        gamma, design, columns = non_negative("gamma", self.gamma), task.design, np.arange(task.width)
-        roots = design.roots.copy()
-        roots[:, 0] *= np.sqrt(max(gamma, 1e-8))  # The first row holds the means. At 0 the intercept needs the limit.
-        factor = triangle(roots.reshape(-1, task.width + 1))
-        if gamma == 1:
-            pooled = regress(design, task.cov_type)
-            coefficients, covariance, df = pooled.coefficients[0], pooled.covariance, pooled.df
-        else:
-            coefficients, inverse_root = back_substitute(factor), np.linalg.inv(factor[:-1, :-1])
-            transforms = np.broadcast_to(inverse_root @ inverse_root.T, (len(roots), task.width, task.width))
-            covariance, df = _covariance(task, coefficients, max(gamma, 1e-8), transforms)
-        guarantee = (
-            "Intervals are for the anchor regression's coefficients in these environments, which need not be effects, "
-            f"and assume {task.noise_assumed('normal columns and noise')}."
-        )
-        return Estimate(
-            columns, coefficients[None], covariance, df, guarantee, settings={"gamma": gamma}, residuals_are_noise=False
-        )
 
 
 @dataclass(frozen=True)
@@ -78,7 +50,7 @@ class Dantzig(Estimator):
                 "identified: its coefficients may be far off, and have no errors. It needs every column disturbed."
             )
             return Estimate(np.arange(width), coefficients[None], guarantee="No interval is given.", warning=warning)
-        covariance, df = _covariance(task, coefficients, 1.0, transforms)
+        covariance, df = shift_covariance(task, coefficients, 1.0, transforms)
         guarantee = (
             "Intervals are for the effects, if the environments only add noise of their own to the columns and leave "
             f"the outcome's alone, and assume {task.noise_assumed('normal columns and noise')}."
@@ -95,18 +67,20 @@ def _strength(task: Task, means: np.ndarray, shares: np.ndarray) -> float:
     return float(task.design.nobs * least / 2 / max(conditions, 1))
 
 
-def _covariance(task: Task, coefficients: np.ndarray, gamma: float, transforms: np.ndarray) -> tuple[np.ndarray, float]:
+def shift_covariance(
+    task: Task, coefficients: np.ndarray, gamma: float, transforms: np.ndarray, more: Influence | None = None
+) -> tuple[np.ndarray, float]:
     """The variance of the sum over environments of a transform times ``X'r + (gamma - 1) n mean(x) mean(r)``.
 
     The residual is correlated with the columns and has its own mean in each environment, so sigma^2 X'X is not the
-    variance even for normal data; Isserlis' theorem gives that.
+    variance even for normal data; Isserlis' theorem gives that. ``more`` adds to each row's part in the sum.
     """
     design, totals = task.design, np.maximum(task.design.moments.weight, 1e-300)
     roots = design.roots / np.sqrt(totals)[:, None, None]
     columns, residuals = roots[:, :, :-1], roots[:, :, -1] - roots[:, :, :-1] @ coefficients
     centres, offsets = columns[:, 0], residuals[:, 0]
     products = np.einsum("eri,er->ei", columns[:, 1:], residuals[:, 1:])
-    if task.cov_type == "nonrobust":
+    if task.cov_type == "nonrobust" and more is None:
         noise, scatter = np.sum(residuals[:, 1:] ** 2, axis=1)[:, None, None], columns[:, 1:].mT @ columns[:, 1:]
         mixed = offsets[:, None, None] * centres[:, :, None] * products[:, None, :]
         of_means = noise * centres[:, :, None] * centres[:, None, :] + offsets[:, None, None] ** 2 * scatter
@@ -114,7 +88,9 @@ def _covariance(task: Task, coefficients: np.ndarray, gamma: float, transforms: 
         sums = row * (totals**2 / np.maximum(design.samples.counts - 1, 1))[:, None, None]
         return np.sum(transforms @ sums @ transforms.mT, axis=0), np.inf
     point = Point(
-        np.arange(task.width), coefficients[None], influence=partial(_influence, centres, offsets, products, gamma)
+        np.arange(task.width),
+        coefficients[None],
+        influence=partial(_influence, centres, offsets, products, gamma, more),
     )
     return equations_sandwich(design, point, task.cov_type, transforms)
 
@@ -124,9 +100,12 @@ def _influence(
     offsets: np.ndarray,
     products: np.ndarray,
     gamma: float,
-    sample: int,
+    more: Influence | None,
+    rows: Rows,
     exog: np.ndarray,
     residual: np.ndarray,
 ) -> np.ndarray:
-    exog, residual = exog - centres[sample], residual - offsets[sample]
-    return exog * (residual + gamma * offsets[sample]) + gamma * centres[sample] * residual - products[sample]
+    centre, offset = centres[rows.sample], offsets[rows.sample, None]
+    exog, residual = exog - centre, residual - offset
+    own = exog * (residual + gamma * offset) + gamma * centre * residual - products[rows.sample]
+    return own if more is None else own + more(rows, exog, residual)

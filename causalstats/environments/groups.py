@@ -1,0 +1,28 @@
+"""A grouped binomial outcome whose groups vary more than their trials explain."""
+
+from dataclasses import replace
+
+from causalstats.environments.estimator import Estimate, Estimator
+from causalstats.environments.task import Task
+from causalstats.exceptions import DataError, IdentificationError
+from causalstats.inference.dispersion import allowing_for, group_dispersion
+from causalstats.inference.regression import regress
+
+
+def estimate_by_default(estimator: Estimator, task: Task) -> tuple[Task, Estimate]:
+    """The estimate and its task, in which groups are clusters if they are overdispersed within environments.
+
+    That is judged on the kept columns, since an effect of the outcome would explain the excess away.
+    """
+    design, estimate = task.design, estimator.estimate(task)
+    if design.samples.groups is None or design.samples.clustered or not estimator.compares_environments:
+        return task, estimate
+    columns = task.varying(estimate.columns)
+    try:
+        factor = group_dispersion(design, columns, regress(design, "nonrobust", columns, absorb=True))
+    except (DataError, IdentificationError):
+        return task, estimate
+    if factor == 1:
+        return task, estimate
+    task = replace(task, design=allowing_for(design, [factor]), cov_type="CR2")
+    return task, estimator.estimate(task)

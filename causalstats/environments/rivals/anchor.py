@@ -1,0 +1,141 @@
+"""Anchor regression, in which the part of the residual that the anchors explain counts ``gamma`` times."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import autograd.numpy as anp
+import numpy as np
+
+from causalstats.data import Design, Rows
+from causalstats.data.moments import Moments, triangle
+from causalstats.environments.estimator import Estimate, Estimator
+from causalstats.environments.risks import Risks
+from causalstats.environments.rivals.shifts import shift_covariance
+from causalstats.environments.task import Task
+from causalstats.exceptions import OptionError, non_negative
+from causalstats.inference.optimum import back_substitute
+from causalstats.inference.regression import regress
+
+_SPANNED = 1e-7  # The share of an anchor's spread that the environments and the other anchors may leave, and span it.
+
+
+@dataclass(frozen=True)
+class Anchor(Estimator):
+    """Minimise the summed loss plus ``(gamma - 1) / 2`` times the squares of the residuals' fit on the anchors."""
+
+    gamma: float = 4.0
+
+    def estimate(self, task: Task) -> Estimate:
+        gamma, design = non_negative("gamma", self.gamma), task.design
+        estimate = partial(Estimate, np.arange(task.width), settings={"gamma": gamma}, residuals_are_noise=False)
+        guarantee = (
+            "Intervals are for the anchor regression's coefficients in these environments, which need not be effects, "
+            "and assume {}."
+        )
+        if gamma == 1:
+            fit, assumed = regress(design, task.cov_type), task.noise_assumed("noise that is constant over all rows")
+            return estimate(
+                fit.coefficients, fit.covariance, fit.df, guarantee.format(assumed), likelihood=fit.likelihood
+            )
+        anchors = _Anchors.of(design) if design.anchored else None
+        if not design.likelihood.least_squares:
+            risks = Risks.of(design, pooled=True)
+            return estimate(_on_scores(design, risks, anchors, gamma), likelihood=risks.likelihood)
+        assumed = task.noise_assumed("normal columns and noise" if anchors is None else "no more")
+        return estimate(*_least_squares(task, anchors, gamma), guarantee.format(assumed))
+
+
+@dataclass(frozen=True, eq=False)
+class _Anchors:
+    """The anchors beside the environments, as m orthonormal columns with a mean of 0 in each environment.
+
+    Attributes
+    ----------
+    moments, whiten : of the anchors and then the design's columns and outcome; and (anchors, m) to the m columns
+    roots : (environments, rows, m + k + 1) with the cross-products of those and the standardised ``[exog, endog]``
+    """
+
+    moments: Moments
+    whiten: np.ndarray
+    roots: np.ndarray
+
+    @classmethod
+    def of(cls, design: Design) -> Self:
+        moments = design.reduce(partial(_moments, len(design.samples)), Moments.merge)
+        count = moments.origin.shape[1] - len(design.layout.names) - 1
+        own, spread = moments.root[..., :count], np.linalg.norm(moments.pooled()[1][:, :count], axis=0)
+        spread = np.where(spread > 0, spread, np.inf)
+        _, lengths, axes = np.linalg.svd(triangle(np.vstack(own) / spread))
+        whiten = axes[lengths > _SPANNED].T / lengths[lengths > _SPANNED] / spread[:, None]
+        others = moments.root[..., np.append(count + design.basis.kept, -1)] / design.basis.scale
+        return cls(moments, whiten, np.concatenate([own @ whiten, others], axis=2))
+
+    def at(self, rows: Rows) -> np.ndarray:
+        """(rows, m)"""
+        origin, shift = (own[:, : len(self.whiten)][rows.sample] for own in (self.moments.origin, self.moments.shift))
+        return (rows.anchors - origin - shift) @ self.whiten
+
+
+def _moments(samples: int, rows: Rows) -> Moments:
+    assert rows.anchors is not None
+    return Moments.of(replace(rows, exog=np.hstack([rows.anchors, rows.exog])), samples)
+
+
+def _least_squares(task: Task, anchors: _Anchors | None, gamma: float) -> tuple[np.ndarray, np.ndarray, float]:
+    """The coefficients, their covariance and its degrees of freedom."""
+    gamma, design = max(gamma, 1e-8), task.design  # At 0 the intercept needs the limit.
+    means, within, more = design.roots[:, 0], np.vstack(design.roots[:, 1:]), None
+    if anchors is not None:
+        own, within = np.split(np.vstack(anchors.roots), [anchors.whiten.shape[1]], axis=1)
+        explained = own.T @ within
+        within = within + (np.sqrt(gamma) - 1) * own @ explained
+    factor = triangle(np.vstack([np.sqrt(gamma) * means, within]))
+    coefficients, inverse_root = back_substitute(factor), np.linalg.inv(factor[:-1, :-1])
+    if anchors is not None:
+        # Columns and residual, and their fits on the anchors, as linear maps of [anchors, exog, endog].
+        last = np.eye(task.width + 1)
+        last[:-1, -1] = -coefficients
+        slopes = explained @ last
+        fitted, actual = anchors.roots[..., : len(slopes)] @ slopes, anchors.roots[..., len(slopes) :] @ last
+        centres = _products(fitted, actual).sum(axis=1) / np.maximum(design.moments.weight, 1e-300)[:, None]
+        more = partial(_influence, anchors, slopes, centres, gamma)
+    transforms = np.broadcast_to(inverse_root @ inverse_root.T, (len(means), task.width, task.width))
+    return coefficients[None], *shift_covariance(task, coefficients, gamma, transforms, more)
+
+
+def _influence(
+    anchors: _Anchors,
+    slopes: np.ndarray,
+    centres: np.ndarray,
+    gamma: float,
+    rows: Rows,
+    exog: np.ndarray,
+    residual: np.ndarray,
+) -> np.ndarray:
+    return (gamma - 1) * (_products(anchors.at(rows) @ slopes, np.hstack([exog, residual])) - centres[rows.sample])
+
+
+def _products(fitted: np.ndarray, actual: np.ndarray) -> np.ndarray:
+    """A row's part in ``X' P r``, allowing for its part in the projection P. The residual is the last column."""
+    return fitted[..., :-1] * actual[..., -1:] + (actual - fitted)[..., :-1] * fitted[..., -1:]
+
+
+def _on_scores(design: Design, risks: Risks, anchors: _Anchors | None, gamma: float) -> np.ndarray:
+    """(1, k): the minimum that is reached from the pooled fit through growing values of gamma."""
+    if gamma < 1:
+        raise OptionError(f"With family={design.likelihood.name!r}, gamma must be 1 or more.")
+    rows, totals = design.rows, design.moments.weight[design.moments.weight > 0]
+    weighted = np.zeros((len(rows), 0)) if anchors is None else anchors.at(rows) * rows.weights_at()[:, None]
+    total = totals.sum() * risks.unit
+
+    def objective(weight: float, coefficients: Any) -> Any:
+        residuals = risks.slopes(coefficients)[:, 0]
+        sums = risks.means(residuals) * total / len(totals)
+        explained = anp.sum(sums**2 / totals) + anp.sum(anp.dot(residuals, weighted) ** 2)
+        return anp.mean(risks.values(coefficients)) + (weight - 1) / 2 * explained / total
+
+    coefficients = risks.start
+    for weight in [*10.0 ** np.arange(1, np.log10(gamma)), gamma]:
+        coefficients = risks.minimise(partial(objective, weight), coefficients, 1e-10 * weight)
+    return coefficients
