@@ -19,7 +19,7 @@ from causalstats.data.subset import restricted
 from causalstats.exceptions import OptionError, choose, reject_unknown
 from causalstats.likelihoods import Likelihood, as_likelihood
 
-COVARIANCE_TYPES = ("nonrobust", "HC1", "HC2", "HC3", "CR2", "cluster")
+COVARIANCE_TYPES = ("nonrobust", "HC0", "HC1", "HC2", "HC3", "CR2", "cluster")
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +81,7 @@ class Inputs:
             return design, "CR2" if design.samples.clustered else "HC2" if design.samples.weighted else "nonrobust"
         if choose("cov_type", cov_type, COVARIANCE_TYPES) in ("CR2", "cluster") and not design.samples.clustered:
             raise OptionError(f"cov_type={cov_type!r} needs clusters= in the model, or cov_kwds={{'groups': ...}}.")
-        return design, cov_type
+        return design.clustered_by_group() if cov_type.startswith("HC") else design, cov_type
 
 
 def with_columns(sources: Sequence[Source], **columns: Any) -> list[Source]:

@@ -8,7 +8,7 @@ import numpy as np
 from causalstats.fusion.intervals import Leaning
 from causalstats.inference import intervals
 from causalstats.inference.hypothesis import critical_value
-from causalstats.inference.resampling import Statistics
+from causalstats.inference.resampling import Statistics, independent_units
 from causalstats.results import BootstrapResults, Summary, Table
 from causalstats.results.bootstrap import Transform
 from causalstats.results.summary import interval_headers
@@ -38,7 +38,7 @@ class FusionBootstrap(BootstrapResults):
             failures=failures,
             kind=kind,
             seed=seed,
-            units=len(np.unique(rows.clusters)) if by_cluster else rows.nobs,
+            units=independent_units(rows, kind),
             shortcuts=results.refit.shortcuts,
             df=df,
         )

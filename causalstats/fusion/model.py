@@ -179,7 +179,7 @@ class MatrixWeighted:
             - "interventional", "observational": one source alone. "interventional_ridge": ridge on the experiment.
 
             "rosenman", "interventional_ridge" and ``epsilon`` depend on the columns' units by definition.
-        cov_type : "nonrobust", "HC1", "HC2", "HC3", "CR2" or "cluster"
+        cov_type : "nonrobust", "HC0", "HC1", "HC2", "HC3", "CR2" or "cluster"
             For every source, and so for the weight, ``bse`` and the intervals. The default is "CR2" with clusters and
             "HC2" with weights. Otherwise the weight and ``bse`` are nonrobust, and the default interval, the conflict
             test and the summary use "HC2".

@@ -26,7 +26,7 @@ def by_cluster(design: Design, reader: Whitened) -> Meat:
     return Meat(sums.T @ sums, len(sums), np.zeros(len(reader.root)))
 
 
-def by_corrected_cluster(design: Design, reader: Whitened) -> Meat:
+def by_corrected_cluster(design: Design, reader: Whitened, power: float = 0.5) -> Meat:
     """CR2. The first pass finds the clusters' scores and total leverage, and the second what corrects them."""
     size, slots, samples = len(reader.root), reader.slots, len(design.samples) if reader.slots else 1
     (labels, sample), sums = _by_cell(design, reader, samples, partial(_cell_terms, reader))
@@ -36,7 +36,7 @@ def by_corrected_cluster(design: Design, reader: Whitened) -> Meat:
     influential = np.bincount(cluster, leverage[:, 0], count) >= SLIGHT
     slot, slope_scores = np.full(len(sums), -1), cell_scores[:, :size]
     if slots:
-        slot, correction = _level_slots(cluster, influential, cell_scores[:, size:], with_levels)
+        slot, correction = _level_slots(cluster, influential, cell_scores[:, size:], with_levels, power)
         slope_scores = slope_scores + correction
     scores, unit = sums_by(cluster, slope_scores, count), np.where(influential, np.cumsum(influential) - 1, -1)
     cells = _Cells(pd.Index(_keys(labels, sample, samples)), samples, cluster, slot, unit, scores)
@@ -45,9 +45,9 @@ def by_corrected_cluster(design: Design, reader: Whitened) -> Meat:
     )
     # Slight leverage is taken to be the same along all axes that bear on the cluster's scores, as it is for one row.
     typical = np.einsum("gi,gi->g", products, products) / np.maximum(np.einsum("gi,gi->g", products, scores), 1e-300)
-    scores = scores + excess(np.minimum(typical, SLIGHT), 0.5)[:, None] * products
+    scores = scores + excess(np.minimum(typical, SLIGHT), power)[:, None] * products
     extended = np.hstack([scores[influential], cells.by_slot(cell_scores[:, size:], 0.0)])
-    scores[influential] = axes.correct(extended, 0.5)[:, :size]
+    scores[influential] = axes.correct(extended, power)[:, :size]
     levels, shares, shifts = sample[:, None] * slots + np.arange(slots), sums_by(cluster, shares, count), None
     if spread := _shared_spread(*sums_by(cluster, totals, count).T):
         slopes, on_levels = spread * sums_by(cluster, cell_shifts[:, :size], count), spread * cell_shifts[:, size:]
@@ -61,7 +61,7 @@ def by_corrected_cluster(design: Design, reader: Whitened) -> Meat:
 
 
 def _level_slots(
-    cluster: np.ndarray, influential: np.ndarray, scores: np.ndarray, with_levels: np.ndarray
+    cluster: np.ndarray, influential: np.ndarray, scores: np.ndarray, with_levels: np.ndarray, power: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each cell's place among the levels in its cluster's axes or, with -1, what its level adds to the slopes' scores.
 
@@ -73,7 +73,7 @@ def _level_slots(
     placed, slot = influential[cluster] & (values[:, 0] < FULL), np.full(len(scores), -1)
     placed &= (np.bincount(cluster, placed) <= _MOST_LEVELS)[cluster]
     slot[placed] = pd.Series(cluster[placed]).groupby(cluster[placed]).cumcount()
-    inflated = vectors * excess(values, 0.5)[:, None] @ vectors.mT @ scores[:, :, None]
+    inflated = vectors * excess(values, power)[:, None] @ vectors.mT @ scores[:, :, None]
     return slot, ~placed[:, None] * (with_levels[:, :, :-slots].mT @ inflated)[:, :, 0]
 
 

@@ -1,6 +1,7 @@
 """Sandwich covariances: of a regression and of other estimating equations, and their parts."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -8,13 +9,14 @@ from causalstats.data import Design
 from causalstats.exceptions import DataError
 from causalstats.inference import meat
 from causalstats.inference.clusters import by_cluster, by_corrected_cluster
+from causalstats.inference.crossed import each_way, reclustered, two_way
 from causalstats.inference.freedom import Freedom
 from causalstats.inference.points import Point
 from causalstats.inference.scores import scores_at
 from causalstats.solvers.sums import group_sums, weighted_products
 
 CLUSTERED = ("CR2", "cluster")
-POWERS = {"HC1": 0.0, "HC2": 0.5, "HC3": 1.0}
+POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}
 """Each row's residual is divided by one less its leverage, to this power."""
 
 
@@ -38,9 +40,15 @@ def regression_sandwich(
     root : ``root @ root.T`` inverts the Hessian as far as the rows' positive curvatures make it up
     parameters : the coefficients, the levels and the nuisance parameters
     """
+    if cov_type in CLUSTERED and design.samples.two_way:
+        one_way = partial(regression_sandwich, point=point, cov_type=cov_type, bread=bread, root=root)
+        return _joined([one_way(own, nobs=nobs, parameters=parameters) for own in each_way(design)], cov_type)
     reader = meat.Whitened(design.basis, design.likelihood, point, root)
     if cov_type in CLUSTERED:
         middle = (by_corrected_cluster if cov_type == "CR2" else by_cluster)(design, reader)
+    elif design.samples.clustered and design.samples.groups is not None:
+        # The user's row is a group of trials. A default leaves the design unclustered, and so goes by trials.
+        middle = by_corrected_cluster(reclustered(design, lambda rows: rows.groups), reader, POWERS[cov_type])
     else:
         middle = meat.by_row(design, reader, POWERS[cov_type])
     df = _most_df(cov_type, nobs - parameters, middle.clusters)
@@ -59,10 +67,13 @@ def equations_sandwich(design: Design, point: Point, cov_type: str, transforms: 
     Such an estimate has no leverages, so it gets the factor of HC1 or of "cluster" in their place.
     """
     clustered, size = cov_type in CLUSTERED, len(point.columns)
+    if clustered and design.samples.two_way:
+        ways = [Sandwich(*equations_sandwich(own, point, cov_type, transforms)) for own in each_way(design)]
+        return (joined := _joined(ways, cov_type)).covariance, joined.df
     (sums,) = scores_at(design, [point], clustered)
     df = _most_df(cov_type, design.nobs - size, sums.clusters)
     factor = small_sample("cluster" if clustered else "HC1", design.nobs, size, sums.clusters)
-    return factor * sums.variance(transforms), df
+    return (1.0 if cov_type == "HC0" else factor) * sums.variance(transforms), df
 
 
 def summed_squares(
@@ -102,6 +113,12 @@ def small_sample(
     if cov_type == "cluster":
         return clusters / np.maximum(clusters - 1, 1) * (nobs - 1) / np.maximum(nobs - parameters, 1)
     return nobs / np.maximum(nobs - parameters, 1) if cov_type == "HC1" and least_squares else 1.0
+
+
+def _joined(ways: list[Sandwich], cov_type: str) -> Sandwich:
+    """From the sandwiches of ``each_way``. A contrast has the lesser of its two degrees of freedom."""
+    (first, second, _), covariance = ways, two_way(*(own.covariance for own in ways), each_part=cov_type == "CR2")
+    return Sandwich(covariance, min(first.df, second.df), first.freedom and first.freedom.with_other(second.freedom))
 
 
 def _most_df(cov_type: str, df_resid: int, clusters: int) -> float:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +28,7 @@ class Freedom:
     influential : the other units, or None if only ``blind`` matters or they were left behind on saving
     quadratic, quartic : what stands in for them: their two traces as polynomials in the whitened direction
     each : failing those, each parameter's df. A contrast then gets the least among those of its parameters.
+    other : where rows are clustered in two ways, the second's. A contrast gets the lesser df.
     """
 
     directions: np.ndarray
@@ -38,6 +40,7 @@ class Freedom:
     quadratic: np.ndarray | None = None
     quartic: np.ndarray | None = None
     each: np.ndarray | None = None
+    other: "Freedom | None" = None
 
     def __call__(self, contrasts: np.ndarray) -> np.ndarray:
         """(m,) for contrasts (m, p)."""
@@ -54,7 +57,7 @@ class Freedom:
             shares += [self._share(own) if own.any() else 0.0 for own in directions]
         with np.errstate(divide="ignore"):
             df[seen] = np.clip(1 / np.maximum(shares, 0.0), 1.0, self.most).round(7)  # The same from a file.
-        return df
+        return df if self.other is None else np.minimum(df, self.other(contrasts))
 
     def sees(self, contrasts: np.ndarray) -> np.ndarray:
         """(m,): whether the residuals show each contrast's error."""
@@ -65,7 +68,13 @@ class Freedom:
     def of(self, matrix: np.ndarray) -> "Freedom":
         """The same for the parameters ``matrix @ these``."""
         each = None if self.each is None else self(matrix)
-        return replace(self, directions=matrix @ self.directions, coordinates=matrix @ self.coordinates, each=each)
+        moved: Any = {"directions": matrix @ self.directions, "coordinates": matrix @ self.coordinates}
+        return replace(self, **moved, each=each, other=self.other and self.other.of(matrix))
+
+    def with_other(self, other: "Freedom | None") -> "Freedom":
+        """``other`` has the same whitened coordinates."""
+        assert other is not None
+        return replace(self, blind=np.vstack([self.blind, other.blind]), other=other)
 
     def for_normal_tests(self) -> "Freedom":
         """Only the blind directions matter to those."""
@@ -79,6 +88,8 @@ class Freedom:
         """
         if not self.sees(contrasts).all():
             return np.nan
+        if self.other is not None:
+            return min(replace(self, other=None).joint(contrasts), self.other.joint(contrasts))
         if np.isinf(self.most) or self.each is not None:
             return float(self(contrasts).min())
         whitened = contrasts @ self.directions
@@ -100,8 +111,8 @@ class Freedom:
         """The same from sums over units alone, for a file."""
         if self.influential is None:
             return self
-        if (size := self.influential.size) > _SAVED_SIZE:
-            return replace(self, influential=None, each=self(np.eye(len(self.directions))))
+        if (size := self.influential.size) > _SAVED_SIZE or self.other is not None:
+            return replace(self, influential=None, other=None, each=self(np.eye(len(self.directions))))
         quadratic, squares = self.influential.traces(np.eye(size))
         quartic = np.bincount(monomials(size)[1], squares.ravel())
         return replace(self, influential=None, quadratic=quadratic, quartic=quartic)

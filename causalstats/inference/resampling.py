@@ -7,6 +7,7 @@ from functools import cache
 from itertools import islice
 
 import numpy as np
+import pandas as pd
 from joblib import Parallel, delayed
 from threadpoolctl import ThreadpoolController
 
@@ -63,6 +64,8 @@ def resample(
     design = refit.design
     if choose("kind", kind, KINDS) == "cluster" and not design.samples.clustered:
         raise OptionError("kind='cluster' needs a fit with clusters; pass clusters= to the model.")
+    if kind == "wild" and design.samples.two_way:
+        raise OptionError("The wild bootstrap cannot keep the dependence of two-way clusters; use kind='cluster'.")
     if kind == "wild" and not design.likelihood.least_squares:
         raise OptionError("The wild bootstrap needs a Gaussian outcome; use kind='pairs' or 'cluster'.")
     population = Population.of(refit.design, refit.population())
@@ -82,6 +85,12 @@ def resample(
             failures += failed
             tallies[at] = sum(size for size, _ in tasks[at])  # A worker on another machine had a copy.
     return _joined(done), dict(failures)
+
+
+def independent_units(rows: Rows, kind: str) -> int:
+    """The number of observations that a bootstrap draws, or of clusters; of two ways, that with the fewer."""
+    ways = [own for own in (rows.clusters, rows.second_clusters) if own is not None and kind != "pairs"]
+    return min((len(pd.unique(own)) for own in ways), default=rows.nobs)
 
 
 def jackknife(refit: Refit, groups: int = 100) -> Statistics:
@@ -154,6 +163,9 @@ def _draw(refit: Refit, population: Population, kind: str, size: int, rng: np.ra
     for members in population.strata:
         counts[:, members] = _fill_counts(np.empty((size, len(members))), rng)
     copies = counts[:, rows.clusters]
+    if rows.second_clusters is not None:  # Owen's (2007) pigeonhole bootstrap.
+        second, labels = pd.factorize(rows.second_clusters)
+        copies *= _fill_counts(np.empty((size, len(labels))), rng)[:, second]
     return Block(population, copies if frequencies is None else copies * frequencies, copies=copies)
 
 

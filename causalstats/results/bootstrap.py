@@ -14,7 +14,7 @@ from scipy import special
 from causalstats.exceptions import OptionError, choose, listed, probability
 from causalstats.inference import intervals
 from causalstats.inference.hypothesis import critical_value
-from causalstats.inference.resampling import Statistics, jackknife
+from causalstats.inference.resampling import Statistics, independent_units, jackknife
 from causalstats.results import plots, report
 from causalstats.results.by_class import split_by_class
 from causalstats.results.labels import label_matrix, label_rows, label_vector
@@ -68,8 +68,7 @@ class BootstrapResults(Record):
 
     @classmethod
     def of(cls, results: Any, replicates: Statistics, failures: dict[str, int], kind: str, seed: int) -> Self:
-        clusters = results.refit.design.rows.clusters
-        units = int(results.samples.counts.sum()) if clusters is None or kind == "pairs" else len(pd.unique(clusters))
+        units = independent_units(results.refit.design.rows, kind)
         shared = {name: getattr(results, name) for name in ("estimator", "layout", "samples")}
         cov_type = "CR2" if results.samples.clustered and kind != "pairs" else "HC2"
         freedom = results._freedom if results.cov_type == cov_type else None
@@ -315,6 +314,8 @@ class BootstrapResults(Record):
 
     def _notes(self, method: str) -> list[str]:
         drawn = _KINDS[self.kind].format(sample=self.samples.kind)
+        if self.kind == "cluster" and self.samples.two_way:
+            drawn = "the clusters of each way are drawn with replacement, which tends to overstate the errors"
         repeated = (
             "the fit is repeated with shortcuts"
             if self.shortcuts

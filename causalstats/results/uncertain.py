@@ -10,6 +10,7 @@ import numpy as np
 
 from causalstats.exceptions import DataError, OptionError, listed, probability
 from causalstats.inference import diagnostics
+from causalstats.inference.covariance import CLUSTERED
 from causalstats.inference.freedom import Freedom
 from causalstats.inference.resampling import Refit
 from causalstats.likelihoods import Likelihood, as_likelihood
@@ -143,6 +144,11 @@ class Uncertain(Record):
             )
         if self._freedom is not None and np.isfinite(self.df):
             notes.append(f"Each coefficient has its own df, from the {unit}s that bear on it.")
+        if self.samples.two_way and self.cov_type in CLUSTERED:
+            notes.append(
+                "The coefficients' errors allow for both ways of clustering. Tests that compare environments, and the "
+                "errors of their levels, allow for the first."
+            )
         if self._aliases.size:
             notes.append(
                 "A prediction or a contrast that depends on which collinear column was omitted, as for a combination "
