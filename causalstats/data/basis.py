@@ -92,7 +92,7 @@ class Basis:
 
     def roots(self, moments: Moments) -> np.ndarray:
         """For each sample, a few rows with the cross-products of its standardised ``[exog, endog]``."""
-        chosen = np.append(self.kept, -1)
+        chosen = slice(None) if len(self.kept) == len(self.aliased) else np.append(self.kept, -1)
         means = np.sqrt(moments.weight)[:, None] * moments.means_about(self.centre, chosen)
         return np.concatenate([means[:, None, :], moments.root[:, :, chosen]], axis=1) / self.scale
 

@@ -271,8 +271,10 @@ class Design:
     def _by_sample(self, of_roots: Callable[[np.ndarray], np.ndarray], height: int) -> np.ndarray:
         """A matrix for each sample, filled a few at a time so that no second array of that size is needed."""
         size, width = len(self.samples), len(self.basis.kept) + 1
+        if len(batches := list(in_batches(np.arange(size), height * width))) == 1:
+            return of_roots(self.basis.roots(self.moments))
         with limits.memory_for(f"A summary of {width - 1:,} columns in {size:,} samples", "Use fewer of either."):
             found = np.empty((size, height, width))
-        for batch in in_batches(np.arange(size), height * width):
+        for batch in batches:
             found[batch] = of_roots(self.basis.roots(self.moments.take(batch)))
         return found

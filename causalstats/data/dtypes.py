@@ -39,6 +39,8 @@ def is_dtype(dtype: Dtype) -> bool:
 
 def conform(column: pd.Series, dtype: Dtype) -> pd.Series:
     """A column of another frame as a tidy column of that type, or an error that names it."""
+    if dtype["kind"] == "number" and column.dtype == np.float64:
+        return column
     if dtype["kind"] == "label":
         return _as_label(categories.as_labels(column), dtype)
     if categories.is_factor(column):

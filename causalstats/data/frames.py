@@ -118,11 +118,9 @@ def as_vector(data: Any, role: str, rows: int, index: pd.Index | None) -> pd.Ser
     elif len(shape) != 1:
         raise DataError(f"{role} must be one column with a value for each row, but its shape is {shape}.")
     order = paired(theirs, role, len(data), rows, index)
-    vector = pd.Series(data, copy=False)
-    vector = vector if order is None else vector.iloc[order]
-    vector = _without_blank_bytes(_plain(vector))
-    vector.name = role if vector.name is None else str(vector.name)
-    return vector
+    name = role if getattr(data, "name", None) is None else str(data.name)
+    vector = data if isinstance(data, pd.Series) and data.name == name else pd.Series(data, name=name, copy=False)
+    return _without_blank_bytes(_plain(vector if order is None else vector.iloc[order]))
 
 
 def paired(theirs: pd.Index | None, role: str, length: int, rows: int, index: pd.Index | None) -> np.ndarray | None:
@@ -164,10 +162,11 @@ class _Named:
 
 def _plain(column: pd.Series) -> pd.Series:
     """The same values with a fresh index, and with pandas' own dtype for an Arrow dictionary or date."""
-    if isinstance(column.dtype, pd.ArrowDtype) and (
-        column.dtype.kind in "mM" or hasattr(column.dtype.pyarrow_dtype, "ordered")
-    ):
+    dtype = column.dtype
+    if isinstance(dtype, pd.ArrowDtype) and (dtype.kind in "mM" or hasattr(dtype.pyarrow_dtype, "ordered")):
         return _in_order(column.array.__arrow_array__().to_pandas(date_as_object=False)).rename(column.name)
+    if isinstance(index := column.index, pd.RangeIndex) and (index.start, index.step, index.name) == (0, 1, None):
+        return column
     column = column.copy(deep=False)  # Before pandas 3, a frame hands out the very Series that it keeps.
     column.index = pd.RangeIndex(len(column))
     return column
@@ -175,8 +174,9 @@ def _plain(column: pd.Series) -> pd.Series:
 
 def _without_blank_bytes(column: pd.Series) -> pd.Series:
     """SAS files hold text as bytes, which are blank where it is missing."""
-    values = column.dtype.categories if isinstance(column.dtype, pd.CategoricalDtype) else column
-    if column.dtype.kind not in "OS" or pd.api.types.infer_dtype(values) != "bytes":
+    dtype = column.dtype
+    values = dtype.categories if isinstance(dtype, pd.CategoricalDtype) else column
+    if dtype.kind not in "OS" or pd.api.types.infer_dtype(values) != "bytes":
         return column
     blank = [value for value in values.dropna().unique() if not value.strip()]
     if values is not column:

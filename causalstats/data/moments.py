@@ -45,13 +45,14 @@ class Moments:
         with limits.memory_for(f"A summary of {size - 2:,} columns in {samples:,} samples", "Use fewer of either."):
             factor = np.zeros((samples, size, size))
         with np.errstate(over="ignore", invalid="ignore"):  # Basis refuses a column that overflows, by its name.
-            for sample, block in _shifted(rows, origin, ~small):
-                factor[sample] += block.T @ block
-            for batch, blocks in _shifted_together(rows, origin, small & ~by_qr):
-                factor[batch] = blocks.mT @ blocks
-            by_qr |= _cholesky(factor, ~by_qr)
-            for sample, block in _shifted(rows, origin, by_qr & ~small):
-                factor[sample] = triangle(np.vstack([factor[sample], block]) if factor[sample, 0, 0] else block)
+            if not (by_qr & small).all():
+                for sample, block in _shifted(rows, origin, ~small):
+                    factor[sample] += block.T @ block
+                for batch, blocks in _shifted_together(rows, origin, small & ~by_qr):
+                    factor[batch] = blocks.mT @ blocks
+                by_qr |= _cholesky(factor, ~by_qr)
+                for sample, block in _shifted(rows, origin, by_qr & ~small):
+                    factor[sample] = triangle(np.vstack([factor[sample], block]) if factor[sample, 0, 0] else block)
             for batch, blocks in _shifted_together(rows, origin, by_qr & small):
                 factor[batch, : min(size, blocks.shape[1])] = np.linalg.qr(blocks, "r")
             total = np.where(count > 0, factor[:, 0, 0], 1.0)[:, None]

@@ -95,7 +95,9 @@ class Rows:
 
     def lengths(self, samples: int) -> np.ndarray:
         """(samples,) the number of rows in each sample."""
-        return np.append(self._lengths, np.zeros(max(samples - len(self._lengths), 0), dtype=int))
+        lengths = np.zeros(max(samples, len(self._lengths)), dtype=int)
+        lengths[: len(self._lengths)] = self._lengths
+        return lengths
 
     def take(self, index: Index) -> "Rows":
         """The rows at these positions, or under this mask."""
@@ -150,10 +152,10 @@ class Rows:
             return
         lengths = self.lengths(len(wanted))
         order = None if self._in_order else np.argsort(self.sample.astype(np.int16), kind="stable")
-        starts, samples = np.cumsum(lengths) - lengths, np.flatnonzero(wanted & (lengths > 0))
+        starts, samples = lengths.cumsum() - lengths, (wanted & (lengths > 0)).nonzero()[0]
         # Within a class, padding adds at most 41% to a sample, or next to nothing in all.
         classes = np.ceil(2 * np.log2(np.maximum(lengths[samples], _FEW_ROWS // len(lengths))))
-        for alike in (samples[classes == own] for own in np.unique(classes)):
+        for alike in (samples[classes == own] for own in sorted(set(classes.tolist()))):
             steps = np.arange(lengths[alike].max())
             for batch in in_batches(alike, len(steps) * (self.exog.shape[1] + 2)):
                 real = steps < lengths[batch, None]
@@ -193,11 +195,11 @@ class Rows:
 
     @cached_property
     def _in_order(self) -> bool:
-        return bool(np.all(self.sample[1:] >= self.sample[:-1]))
+        return bool((self.sample[1:] >= self.sample[:-1]).all())
 
     @cached_property
     def _lengths(self) -> np.ndarray:
-        if not (len(self) and self._in_order):
+        if len(self) <= _FEW_ROWS or not self._in_order:
             return np.bincount(self.sample)
         numbers = np.arange(int(self.sample[-1]) + 1).astype(self.sample.dtype)
         return np.diff(np.searchsorted(self.sample, numbers, "right"), prepend=0)

@@ -22,12 +22,12 @@ class Tally:
     table : (3, 1 + environments) those that are kept, those that are dropped, and the user's rows that are kept. The
         first column has those without an environment.
     weight : the sum of the sampling weights of those that are kept
-    environments, declared : one row for each label, or None; and whether their column is of a categorical dtype
+    environments, declared : their labels, named as their column, or None; and whether that is of a categorical dtype
     """
 
     table: np.ndarray
     weight: float
-    environments: pd.Series | None
+    environments: pd.Index | None
     declared: bool
 
     @classmethod
@@ -46,7 +46,7 @@ class Tally:
             codes, size = env.array.codes + np.intp(1), len(env.array.categories) + 1
             rows, dropped = np.bincount(codes[kept], None, size), np.bincount(codes[~mask], lost, size)
             table = [rows if each is None else np.bincount(codes[kept], each, size), dropped, rows]
-            env = categories.from_codes(np.arange(size - 1), env.array.categories, env.name)
+            env = env.array.categories.rename(env.name)
         weights = side.values("weights", kept)
         weight = np.sum(table[0]) if weights is None else weights.sum() if each is None else weights @ each
         return cls(np.array(table).astype(int).reshape(3, -1), float(weight), env, "env" in side.declared)
@@ -58,11 +58,11 @@ class Tally:
         unplaced = np.sum([own.table[:, :1] for own in tallies], axis=0)
         if first.environments is None:
             return cls(unplaced, weight, None, False)
-        env = categories.stack([own.environments for own in tallies]).array
+        lists: list[Any] = [own.environments for own in tallies]
+        env = categories.stack([categories.from_codes(np.arange(len(own)), own, own.name) for own in lists]).array
         placed = np.hstack([own.table[:, 1:] for own in tallies])
         table = np.hstack([unplaced, [np.bincount(env.codes, own, len(env.categories)) for own in placed]])
-        labels = categories.from_codes(np.arange(len(env.categories)), env.categories, first.environments.name)
-        return cls(table.astype(int), weight, labels, first.declared)
+        return cls(table.astype(int), weight, env.categories.rename(first.environments.name), first.declared)
 
     @property
     def complete(self) -> int:
@@ -82,7 +82,7 @@ def count_samples(sources: Sequence[Source], tallies: Sequence[Tally], grouped: 
         kind, labels, table = "source", [own.name for own in sources], np.hstack([own.table for own in tallies])
     else:
         found = tallies[0].table[0, 1:] > 0
-        levels, table = env.array.categories[found], tallies[0].table[:, 1:][:, found]
+        levels, table = env if found.all() else env[found], tallies[0].table[:, 1:][:, found]
         _refuse_measurement(env.name, levels, table[0], tallies[0].declared)
         kind, labels = "environment", levels.tolist()
     unplaced = int(sum(own.table[1].sum() for own in tallies) - table[1].sum())

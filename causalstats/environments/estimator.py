@@ -107,7 +107,7 @@ class Estimate:
         return self.warning
 
     def selection_notes(self, task: Task) -> list[str]:
-        left_out = task.names(np.setdiff1d(np.arange(task.width), self.columns))
+        left_out = task.names(np.flatnonzero(np.bincount(self.columns, minlength=task.width) == 0))
         note = f"Left out: {listed(left_out)}. The 0 is a choice and not a measurement, so it has no interval."
         return [note] if left_out else []
 

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import autograd.numpy as anp
 import numpy as np
+from scipy.linalg import lapack
 
 from causalstats.data import Design, Rows
 from causalstats.data.moments import Moments, triangle
@@ -14,7 +15,6 @@ from causalstats.environments.risks import Risks
 from causalstats.environments.rivals.shifts import shift_covariance
 from causalstats.environments.task import Task
 from causalstats.exceptions import OptionError, non_negative
-from causalstats.inference.optimum import back_substitute
 from causalstats.inference.regression import regress
 
 _SPANNED = 1e-7  # The share of an anchor's spread that the environments and the other anchors may leave, and span it.
@@ -85,13 +85,14 @@ def _moments(samples: int, rows: Rows) -> Moments:
 def _least_squares(task: Task, anchors: _Anchors | None, gamma: float) -> tuple[np.ndarray, np.ndarray, float]:
     """The coefficients, their covariance and its degrees of freedom."""
     gamma, design = max(gamma, 1e-8), task.design  # At 0 the intercept needs the limit.
-    means, within, more = design.roots[:, 0], np.vstack(design.roots[:, 1:]), None
+    means, within, more = design.roots[:, 0], design.roots[:, 1:].reshape(-1, task.width + 1), None
     if anchors is not None:
         own, within = np.split(np.vstack(anchors.roots), [anchors.whiten.shape[1]], axis=1)
         explained = own.T @ within
         within = within + (np.sqrt(gamma) - 1) * own @ explained
     factor = triangle(np.vstack([np.sqrt(gamma) * means, within]))
-    coefficients, inverse_root = back_substitute(factor), np.linalg.inv(factor[:-1, :-1])
+    inverse_root = lapack.dtrtri(factor[:-1, :-1])[0]
+    coefficients = inverse_root @ factor[:-1, -1]
     if anchors is not None:
         # Columns and residual, and their fits on the anchors, as linear maps of [anchors, exog, endog].
         last = np.eye(task.width + 1)
@@ -100,7 +101,7 @@ def _least_squares(task: Task, anchors: _Anchors | None, gamma: float) -> tuple[
         fitted, actual = anchors.roots[..., : len(slopes)] @ slopes, anchors.roots[..., len(slopes) :] @ last
         centres = _products(fitted, actual).sum(axis=1) / np.maximum(design.moments.weight, 1e-300)[:, None]
         more = partial(_influence, anchors, slopes, centres, gamma)
-    transforms = np.broadcast_to(inverse_root @ inverse_root.T, (len(means), task.width, task.width))
+    transforms = (inverse_root @ inverse_root.T)[None].repeat(len(means), axis=0)
     return coefficients[None], *shift_covariance(task, coefficients, gamma, transforms, more)
 
 
