@@ -66,8 +66,13 @@ def level_moments(
     Their shapes are (groups, outputs, outputs) and (groups, outputs, outputs * k).
     """
     outputs = curvature.shape[1]
-    pairs = [sums_by(codes, exog, groups, own) for own in curvature.reshape(len(exog), outputs**2).T]
-    return sums_by(codes, curvature, groups), np.stack(pairs, axis=1).reshape(groups, outputs, outputs * exog.shape[1])
+    if outputs == 1:
+        cross = sums_by(codes, exog, groups, curvature[:, 0, 0])
+    else:
+        curvature, cross = np.ascontiguousarray(curvature), np.empty((groups, outputs, outputs, exog.shape[1]))
+        for at, column in enumerate(exog.T):
+            cross[..., at] = sums_by(codes, curvature, groups, column)
+    return sums_by(codes, curvature, groups), cross.reshape(groups, outputs, outputs * exog.shape[1])
 
 
 def spectrum(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

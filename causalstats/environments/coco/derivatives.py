@@ -70,17 +70,15 @@ def residuals(basis: Basis, likelihood: Likelihood, point: Point, rows: Rows) ->
 def _of_rows(
     basis: Basis, likelihood: Likelihood, count: int, point: Point, directions: np.ndarray, rows: Rows
 ) -> Derivatives:
-    total = None
+    total, centres = None, np.zeros(0) if point.levels is None else point.levels.centres @ directions
     for own in Contributions.pieces(rows, basis, likelihood, point):
-        along = own.jacobian @ directions if own.eta.shape[1] > 1 else (own.exog @ directions)[:, None]
-        cross = own.curvature @ along if own.eta.shape[1] > 1 else own.curvature * along
-        values = (
-            own.residual,
-            own.curvature,
-            np.sum(own.residual[..., None] * along, 1),
-            np.sum(along * cross, 1),
-            cross,
-        )
+        outputs, width = point.coefficients.shape
+        along = (own.exog @ directions.reshape(outputs, width, directions.shape[1])).swapaxes(0, 1)
+        if outputs > 1 and point.levels is not None:
+            along -= centres[own.rows.sample]
+        cross = own.curvature @ along if outputs > 1 else own.curvature * along
+        scores, curvatures = np.einsum("na,nas->ns", own.residual, along), np.einsum("nas,nas->ns", along, cross)
+        values = own.residual, own.curvature, scores, curvatures, cross
         found = Derivatives(*(sums_by(own.rows.sample, one, count, own.counts) for one in values))
         total = found if total is None else total + found
     assert total is not None

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 
 from causalstats.data import Design, Layout
 from causalstats.environments.coco import wording
@@ -23,6 +24,7 @@ from causalstats.environments.estimator import Estimate, Estimator, Replicates
 from causalstats.environments.task import Task
 from causalstats.exceptions import OptionError, SeparationError, choose
 from causalstats.inference.regression import Regression, regress
+from causalstats.results.deferred import Later
 
 _MOST_ENUMERATED = 22
 _MOST_SPANNED = 8
@@ -106,35 +108,48 @@ class CoCoEstimate(Estimate):
         return Identification(self.task, self.columns, self.pooling.own_levels, absorbed, self.rule, self.selection)
 
     def reported(self, task: Task) -> dict[str, Any]:
+        """What needs no rows waits until it is read. The rows may have been changed by then, or be gone."""
         design, found, own_levels = task.design, self.effects, self.pooling.own_levels
         layout = design.layout if self.pooling.contrasts is not None else replace(design.layout, absorbed=())
-        pooled = with_absorbed(self._pooled_in_units().reshape(2, layout.outputs, -1), len(layout.absorbed))
-        table = wording.selection_table(task, self.selection, found, pooled, self.rule.sparse)
-        causes = [column for term in table.index[table["status"] == "cause"] for column in layout.terms[term]]
-        spanned = [self._refitted(members) for members in self._without_doubts()]
-        size, kept = len(found.params), design.basis.kept.tolist()
+        size, doubts, sparse = len(found.params), self._without_doubts(), self.rule.sparse
+        pooled = Later(
+            lambda: with_absorbed(self._pooled_in_units().reshape(2, layout.outputs, -1), len(layout.absorbed))
+        )
+        table = Later(lambda: wording.selection_table(task, self.selection, found, pooled(), sparse))
+        spanned = Later(lambda: [self._refitted(members) for members in doubts])
+        unseen = Later(lambda: self.for_new_environment(design).reshape(layout.outputs, -1) if own_levels else None)
+        if not design.likelihood.least_squares or task.cov_type != "nonrobust" or design.samples.weighted:
+            _ = spanned(), unseen()
         return super().reported(task) | {
             "layout": layout,
-            "notes": (*wording.notes(layout, table, self.pooling, found, self.rule.sparse), *design.notes()),
-            "guarantee": wording.guarantee(task, found, self.pooling, bool(spanned), self.rule.sparse),
+            "notes": Later(lambda: (*wording.notes(layout, table(), self.pooling, found, sparse), *design.notes())),
+            "guarantee": wording.guarantee(task, found, self.pooling, bool(len(doubts)), sparse),
             "df_resid": found.fit.df_resid,
             "freedom": found.freedom,
-            "cause_names": tuple(layout.names[column] for column in sorted(causes) if column in kept),
+            "cause_names": Later(lambda: self._cause_names(table())),
             "table": table,
-            "pooled": pooled[0],
+            "pooled": Later(lambda: pooled()[0]),
             "spreads": found.spread.deviation,
             "environment_df": found.spread.df,
             "level_shifts": found.levels,
-            "unseen": self.for_new_environment(design).reshape(layout.outputs, -1) if own_levels else None,
-            "spanned_params": np.reshape([own.params for own in spanned], (-1, size)),
-            "spanned_covariances": np.reshape([own.covariance for own in spanned], (-1, size, size)),
-            "spanned_df": np.reshape([own.spread.df for own in spanned], (-1, size)),
-            "detection_limits": self._detection_limits(layout, pooled[1]),
+            "unseen": unseen,
+            "spanned_params": Later(lambda: np.reshape([own.params for own in spanned()], (-1, size))),
+            "spanned_covariances": Later(lambda: np.reshape([own.covariance for own in spanned()], (-1, size, size))),
+            "spanned_df": Later(lambda: np.reshape([own.spread.df for own in spanned()], (-1, size))),
+            "detection_limits": Later(lambda: self._detection_limits(layout, pooled()[1])),
             "contenders": np.reshape(self._contenders(), (-1, 2, size)),
         }
 
+    def selection_notes(self, task: Task) -> list[str]:
+        return []
+
     def caution(self) -> str:
         return wording.SEPARATED if self.effects.separated else self._identification.warning
+
+    def _cause_names(self, table: pd.DataFrame) -> tuple[str, ...]:
+        layout, kept = self.task.design.layout, self.task.design.basis.kept.tolist()
+        causes = [column for term in table.index[table["status"] == "cause"] for column in layout.terms[term]]
+        return tuple(layout.names[column] for column in sorted(causes) if column in kept)
 
     def _pooled_in_units(self) -> np.ndarray:
         """(2, coefficients): the pooled regression's estimates and standard errors."""

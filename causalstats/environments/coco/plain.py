@@ -73,11 +73,14 @@ class _PlainEstimate(Estimate):
 
     def reported(self, task: Task) -> dict[str, Any]:
         default, own = self._default.reported(task), super().reported(task)
+        size = len(default["coefficients"])
         none = {
-            name: default[name][:0] for name in ("spanned_params", "spanned_covariances", "spanned_df", "contenders")
-        }
-        none |= {name: 0 * default[name] for name in ("spreads", "detection_limits")}
-        none |= {
+            "spanned_params": np.zeros((0, size)),
+            "spanned_covariances": np.zeros((0, size, size)),
+            "spanned_df": np.zeros((0, size)),
+            "contenders": np.zeros((0, 2, size)),
+            "spreads": np.zeros(size),
+            "detection_limits": np.zeros((2, size)),
             "level_shifts": None,
             "unseen": None,
             "freedom": None,

@@ -15,6 +15,7 @@ from causalstats.inference.hypothesis import critical_value, two_sided_pvalue
 from causalstats.inference.linear import Linear
 from causalstats.inference.local import LevelPooling, Linearised
 from causalstats.results import Table, plots
+from causalstats.results.deferred import deferred
 from causalstats.results.labels import label_rows, label_vector
 from causalstats.solvers.algebra import ratio
 
@@ -37,17 +38,19 @@ class CoCoResults(EnvironmentResults):
     (['x1', 'x3'], ['z'])
     """
 
+    notes: tuple[str, ...] = deferred(())
+    cause_names: tuple[str, ...] = deferred()
     # Unlabelled, by coefficient; docs/saving.md describes each.
-    table: pd.DataFrame
-    pooled: np.ndarray
+    table: pd.DataFrame = deferred()
+    pooled: np.ndarray = deferred()
     spreads: np.ndarray
     environment_df: np.ndarray
     level_shifts: np.ndarray | None
-    unseen: np.ndarray | None
-    spanned_params: np.ndarray
-    spanned_covariances: np.ndarray
-    spanned_df: np.ndarray
-    detection_limits: np.ndarray
+    unseen: np.ndarray | None = deferred()
+    spanned_params: np.ndarray = deferred()
+    spanned_covariances: np.ndarray = deferred()
+    spanned_df: np.ndarray = deferred()
+    detection_limits: np.ndarray = deferred()
     contenders: np.ndarray
 
     @property
