@@ -142,12 +142,13 @@ def _read(likelihood: Likelihood, linear: Linear, size: int, clustered: bool, ro
     residual, curvature = likelihood.residual(eta, y), likelihood.curvature(eta, y)
     gradients, mixed, hessian = np.zeros((len(y), 0)), np.zeros((*eta.shape, 0)), np.zeros((0, 0))
     if moves_mean(likelihood):
-        gradients, mixed, hessian = likelihood.nuisance_derivatives(eta, y, weights)
+        gradients = -likelihood.nuisance_scores(eta, y)
+        _, mixed, hessian = likelihood.joint_derivatives(eta, y, weights)[3]
     gaps = eta - linear(rows.exog, rows.offset, np.full(len(y), -1))
     sums = {
         "columns": sums_by(sample, rows.exog, size, weights * np.einsum("naa->n", curvature)),
-        "with_levels": sums_by(sample, mixed, size, weights),
-        "with_columns": (mixed[:, 0].T * weights) @ rows.exog,
+        "with_levels": sums_by(sample, mixed, size),
+        "with_columns": mixed[:, 0].T @ rows.exog,
         "nuisance": hessian,
         "gaps": (gaps.T * weights) @ gaps,
     }

@@ -13,7 +13,7 @@ from causalstats.data import Design, Rows
 from causalstats.data.moments import triangle
 from causalstats.exceptions import ConvergenceError, IdentificationError, SeparationError, listed
 from causalstats.inference.points import Levels, Point, Profile
-from causalstats.likelihoods import Maximum, maximise
+from causalstats.likelihoods import Maximum
 from causalstats.likelihoods.expansion import Expansion, Place
 from causalstats.likelihoods.fitting import maximise_over, step_for
 from causalstats.likelihoods.pieces import Piece, Pieces, spans
@@ -46,10 +46,12 @@ def least_squares(
     sizes = np.sqrt(weights @ np.einsum("sri,sri->si", design.roots, design.roots)[:, columns])
     root = _inverse(design, columns, factor[:-1, :-1], sizes)
     if coefficients is None and start is not None and columns.size:
-        # In these coordinates the solver's tolerances mean the same however the columns are correlated.
+        # In these coordinates the solver's tolerances mean the same however the columns are correlated,
+        # and its first full step is exact.
         unit = float(np.linalg.norm(factor[:, -1])) or 1.0
         start = start @ factor[:-1, :-1].T / unit
-        found = maximise(design.likelihood, factor[:, :-1] @ root, factor[:, -1] / unit, start=start)
+        rows = Piece(factor[:, :-1] @ root, factor[:, -1] / unit, np.ones(len(factor)))
+        found = maximise_over(design.likelihood, Pieces.of(rows, 0, len(factor)), start, rough=True)
         coefficients = unit * _accepted(design, columns, found).coefficients @ root.T
     elif coefficients is None:
         coefficients = back_substitute(factor)[None, :]
@@ -100,12 +102,19 @@ def maximum_likelihood(
 
 
 def maximum_of(
-    design: Design, columns: np.ndarray, weights: np.ndarray | None, start: np.ndarray | None, absorb: bool
+    design: Design,
+    columns: np.ndarray,
+    weights: np.ndarray | None,
+    start: np.ndarray | None,
+    absorb: bool,
+    rough: bool = False,
 ) -> Maximum:
     """The solver's answer, whatever its status. The design keeps the last few, since fits often repeat one."""
     weights, known = np.ones(len(design.samples)) if weights is None else weights, design.maxima
     if (found := known.get(key := (columns.tobytes(), weights.tobytes(), absorb))) is None:
-        found = maximise_over(design.likelihood, pieces_of(design, columns, weights, absorb), start)
+        found = maximise_over(design.likelihood, pieces_of(design, columns, weights, absorb), start, rough=rough)
+        if rough:
+            return found
     known[key] = known.pop(key, found)
     for old in list(known)[:-_REMEMBERED]:
         known.pop(old, None)

@@ -12,7 +12,7 @@ from causalstats.likelihoods.expansion import Expansion
 from causalstats.likelihoods.survival import RiskSets
 from causalstats.solvers.sums import inverse_roots
 
-_PIECE_CELLS = 2**16
+_PIECE_CELLS = 2**17
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +83,7 @@ class Profile:
 
     def own_scores(self, eta: np.ndarray, y: np.ndarray, samples: np.ndarray) -> np.ndarray:
         """(rows, m)"""
-        own = -self.likelihood.nuisance_derivatives(eta, y, np.ones(len(y)))[0]
+        own = self.likelihood.nuisance_scores(eta, y)
         if self.on_levels is None:
             return own
         return own - np.einsum("na,nam->nm", self.likelihood.residual(eta, y), self.on_levels[samples])
@@ -166,7 +166,7 @@ class Contributions:
     @classmethod
     def pieces(cls, rows: Rows, basis: Basis, likelihood: Likelihood, point: Point) -> Iterator["Contributions"]:
         """All rows that have weight, a few thousand at a time, whatever their samples."""
-        step = max(_PIECE_CELLS // max(point.coefficients.size * likelihood.outputs, 4), 64)
+        step = max(_PIECE_CELLS // max(point.coefficients.size * likelihood.outputs, 8), 64)
         for start in range(0, len(rows), step):
             piece = rows.take(slice(start, start + step))
             if point.factors is not None and not (used := point.factors.take(piece.sample) > 0).all():
@@ -175,14 +175,21 @@ class Contributions:
                 yield cls.of(piece, basis, likelihood, point)
 
     @cached_property
+    def derivatives(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The loss, residual and curvature, not weighted."""
+        return self.likelihood.derivatives(self.eta, self.endog)
+
+    @cached_property
     def residual(self) -> np.ndarray:
         """(rows, outputs), weighted."""
-        return self.likelihood.residual(self.eta, self.endog) * self.weights[:, None]
+        own = self.derivatives[1] if self.likelihood.differentiated else self.likelihood.residual(self.eta, self.endog)
+        return own * self.weights[:, None]
 
     @cached_property
     def curvature(self) -> np.ndarray:
         """(rows, outputs, outputs), weighted."""
-        return self.likelihood.curvature(self.eta, self.endog) * self.weights[:, None, None]
+        own = self.derivatives[2] if self.likelihood.differentiated else self.likelihood.curvature(self.eta, self.endog)
+        return own * self.weights[:, None, None]
 
     @cached_property
     def jacobian(self) -> np.ndarray:

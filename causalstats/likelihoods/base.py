@@ -151,9 +151,14 @@ class Likelihood:
 
     def derivatives(self, eta: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """``loss``, ``residual`` and ``curvature`` together."""
-        if type(self).curvature is Likelihood.curvature:
+        if self.differentiated:
             return self._differentiated(eta, y)
         return self.loss(eta, y), self.residual(eta, y), self.curvature(eta, y)
+
+    @property
+    def differentiated(self) -> bool:
+        """Whether autograd gives the curvature, so that the loss and the residual come with it at no cost."""
+        return type(self).curvature is Likelihood.curvature
 
     def log_likelihood(self, eta: np.ndarray, y: np.ndarray, scale: Any = 1.0) -> np.ndarray:
         """(rows,)"""
@@ -165,7 +170,7 @@ class Likelihood:
 
     @property
     def expected(self) -> Self:
-        """The likelihood whose ``derivatives`` give the nonrobust covariance: for a GLM, by expected information."""
+        """The likelihood whose ``derivatives`` give the nonrobust covariance: a GLM's has expected curvatures."""
         return self
 
     @property
@@ -230,24 +235,31 @@ class Likelihood:
         bound.nuisance = nuisance
         return bound
 
-    def nuisance_derivatives(
-        self, eta: np.ndarray, y: np.ndarray, weights: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The loss's derivatives in the m nuisance parameters.
+    def joint_derivatives(self, eta: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[Any, ...]:
+        """``derivatives`` by autograd, and then those of the weighted loss in the m nuisance parameters.
 
-        Returns the rows' gradients (rows, m), those gradients' derivatives in ``eta`` (rows, outputs, m), and the
-        Hessian of the weighted sum (m, m).
+        These are its gradient (m,), that gradient's derivatives in ``eta`` (rows, outputs, m), and its Hessian (m, m).
         """
+        losses, factors = [], np.where(weights > 0, weights, 1e-100)
 
-        def gradient(point: Any) -> Any:
-            where, nuisance, row_weights = point
-            return _summed_gradient(lambda at: self.at(at).loss(where, y) * row_weights, nuisance)
+        def total(point: Any) -> Any:
+            losses.append(self.at(point[1]).loss(point[0], y))
+            return anp.dot(losses[0], factors)
 
+        nuisance, still = np.asarray(self.nuisance, dtype=float), np.zeros_like(eta)
         with LOCK:
-            product = make_vjp(gradient)((eta, np.asarray(self.nuisance, dtype=float), weights))[0]
-            mixed, hessian, rows = zip(*map(product, np.eye(len(self.nuisance))), strict=True)
-        scale = np.where(weights > 0, weights, 1.0)[:, None, None]
-        return np.stack(rows, axis=1), np.stack(mixed, axis=2) / scale, np.array(hessian)
+            product, (slope, gradient) = make_vjp(lambda point: make_vjp(total)(point)[0](1.0))((eta, nuisance))
+            curvature = [product((still + unit, 0 * nuisance))[0] for unit in np.eye(eta.shape[1])]
+            mixed, hessian = zip(*(product((still, unit)) for unit in np.eye(len(nuisance))), strict=True)
+        derivatives = getval(losses[0]), slope / -factors[:, None], np.stack(curvature, 1) / factors[:, None, None]
+        return *derivatives, (gradient, np.stack(mixed, axis=2), np.array(hessian))
+
+    def nuisance_scores(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """(rows, m): minus the gradient of each row's loss in the nuisance parameters."""
+        with LOCK:
+            back = make_vjp(lambda nuisance: self.at(nuisance).loss(eta, y))(np.asarray(self.nuisance, dtype=float))[0]
+            forth = make_vjp(back)(np.zeros(len(eta)))[0]
+            return -np.stack([forth(unit) for unit in np.eye(len(self.nuisance))], axis=1)
 
     def _differentiated(self, eta: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         losses = []

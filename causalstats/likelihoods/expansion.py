@@ -1,7 +1,7 @@
 """A loss and its first two derivatives at a point, from one pass over the rows."""
 
 import operator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -82,7 +82,7 @@ class Expansion:
         return replace(pieces.reduce(partial(_of_piece, place), operator.add), totals=totals)
 
     def __add__(self, other: "Expansion") -> "Expansion":
-        return Expansion(*(getattr(self, own.name) + getattr(other, own.name) for own in fields(self)))
+        return Expansion(*(getattr(self, name) + getattr(other, name) for name in self.__match_args__))
 
     def risk_sets(self, likelihood: Any) -> RiskSets | None:
         return RiskSets.of(likelihood, self.totals, self.at_risk) if np.ndim(self.totals) else None
@@ -104,7 +104,10 @@ def _of_piece(place: Place, piece: Piece) -> Expansion:
     likelihood, exog, y, (count, outputs) = place.likelihood, piece.exog, piece.y, place.levels.shape
     with np.errstate(all="ignore"):
         eta, weights = place.read(piece)
-        losses, residual, curvature = likelihood.derivatives(eta, y)
+        if extra := len(likelihood.nuisance_names):
+            losses, residual, curvature, (own_gradient, mixed, own) = likelihood.joint_derivatives(eta, y, weights)
+        else:
+            losses, residual, curvature = likelihood.derivatives(eta, y)
         slope, curvature = residual * -weights[:, None], curvature * weights[:, None, None]
         gradient, hessian = (slope.T @ exog).ravel(), weighted_gram(exog, curvature)
         if piece.groups is None:
@@ -112,11 +115,9 @@ def _of_piece(place: Place, piece: Piece) -> Expansion:
         else:
             slopes = sums_by(piece.groups, slope, count)
             information, cross = level_moments(exog, curvature, piece.groups, count)
-        if extra := len(likelihood.nuisance_names):
-            rows, mixed, own = likelihood.nuisance_derivatives(eta, y, weights)
-            mixed *= weights[:, None, None]
+        if extra:
             between = np.tensordot(mixed, exog, (0, 0)).swapaxes(0, 1).reshape(extra, len(gradient))
-            gradient, hessian = np.append(gradient, weights @ rows), np.block([[hessian, between.T], [between, own]])
+            gradient, hessian = np.append(gradient, own_gradient), np.block([[hessian, between.T], [between, own]])
             on_levels = np.zeros((0, outputs, extra)) if piece.groups is None else sums_by(piece.groups, mixed, count)
             cross = np.concatenate([cross, on_levels], axis=2)
         at_risk = 0.0

@@ -26,6 +26,7 @@ _MOST_STEPS = 200
 _PILOT_SHARE, _PILOT_ROWS = 13, 100  # A fit to every 13th row is the start, if that gives each parameter 100 rows.
 _PILOT_CELLS = 2**22
 _MANY_ROWS = 50_000
+_ROUGH = 3e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,12 +103,16 @@ def step_for(likelihood: Likelihood, width: int, groups: int) -> int:
 
 
 def maximise_over(
-    likelihood: Likelihood, pieces: Pieces, start: np.ndarray | None = None, levels: np.ndarray | None = None
+    likelihood: Likelihood,
+    pieces: Pieces,
+    start: np.ndarray | None = None,
+    levels: np.ndarray | None = None,
+    rough: bool = False,
 ) -> Maximum:
-    """``maximise``, on rows that need not be in memory."""
+    """``maximise``, on rows that need not be in memory. A ``rough`` fit has five digits, and its expansion two."""
     problem = _begin(likelihood, pieces, start, levels)
     with np.errstate(all="ignore"):
-        x, move, status = _descend(problem)
+        x, move, status = _descend(problem, rough)
         place, expansion = problem.place(x), problem.at(x)
         if status == "converged" and np.isnan(expansion.pearson):
             status = "outside"
@@ -124,7 +129,7 @@ def _begin(likelihood: Likelihood, pieces: Pieces, start: np.ndarray | None, lev
     step = max(_PILOT_SHARE, pieces.rows * pieces.width // _PILOT_CELLS | 1)
     if levels is None and pieces.rows > _PILOT_ROWS * step * max(pieces.width + pieces.groups, 10):
         few = Pieces.of(pieces.every(step), pieces.groups, step_for(likelihood, pieces.width, pieces.groups))
-        if (pilot := maximise_over(likelihood, few, start)).converged:
+        if (pilot := maximise_over(likelihood, few, start, rough=True)).converged:
             likelihood, levels = likelihood if likelihood.censored else pilot.likelihood, pilot.levels
             # A start that the few rows cannot fault is likely to be better than their fit.
             noise = pilot.expansion.pearson / few.rows if likelihood.has_pearson else 1.0
@@ -143,22 +148,25 @@ def _begin(likelihood: Likelihood, pieces: Pieces, start: np.ndarray | None, lev
     return _Problem(pieces, survey.place(likelihood, None, None), infinite)
 
 
-def _descend(problem: "_Problem") -> tuple[np.ndarray, np.ndarray, Any]:
+def _descend(problem: "_Problem", rough: bool) -> tuple[np.ndarray, np.ndarray, Any]:
     """The last point, the last move, and the status."""
     x, move = problem.start, 0 * problem.start
+    # The last expansion serves after a move this small. Six digits of it are not worth a pass over many rows.
+    enough = _ROUGH if rough else _SETTLED if problem.pieces.rows > _MANY_ROWS else _SETTLED / 1000
     with LOCK:
         for step in islice(newton_steps(partial(_risk, problem), x, 1e-15, problem.whitening), _MOST_STEPS):
             x, move = step.x, step.move
             tick()
             if not (np.isfinite(step.predicted) and np.isfinite(step.value) and np.isfinite(move).all()):
                 break
+            size = np.abs(move).max(initial=0) if step.interior else np.inf
+            if size < enough or (step.interior and rough and problem.first.likelihood.least_squares):
+                problem.known[(x + move).tobytes()] = problem.at(x)
+                return x + move, move, "converged"
+            if size < _SETTLED:
+                return x + move, move, "converged"
             if step.predicted >= _FLAT:
                 continue
-            if step.interior and np.abs(move).max(initial=0) < _SETTLED:
-                # Six digits of the Hessian are not worth another pass over many rows, nor nine over few.
-                if problem.pieces.rows > _MANY_ROWS or np.abs(move).max(initial=0) < _SETTLED / 1000:
-                    problem.known[(x + move).tobytes()] = problem.at(x)
-                return x + move, move, "converged"
             # Cut short by rounding, as when a nuisance parameter rightly runs to the edge of its range?
             if not step.interior and not problem.stationary(x):
                 break
@@ -261,7 +269,9 @@ class _Problem:
         return np.append(np.tile(free, len(first.coefficients)), np.ones(self.dense - first.coefficients.size, bool))
 
     def stationary(self, x: np.ndarray) -> bool:
-        return bool(np.linalg.norm(self.whitening(x)[1](self.gradient(x))) < _RUNAWAY)
+        """In the coefficients and the levels."""
+        slopes = np.delete(self.gradient(x), np.s_[self.first.coefficients.size : self.dense])
+        return bool(np.linalg.norm(slopes) < _SETTLED)
 
     def largest_change(self, x: np.ndarray, move: np.ndarray) -> float:
         """Of any linear predictor that counts, relative to its size if that is above 1."""

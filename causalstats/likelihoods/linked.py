@@ -1,6 +1,5 @@
 """Exponential families with any link. Each is its loss, half the deviance, and autograd supplies the rest."""
 
-import copy
 from typing import Any, Self
 
 import autograd.numpy as anp
@@ -50,18 +49,14 @@ class Linked(Likelihood):
 
     @property
     def expected(self) -> Self:
-        if self.nuisance_names:
-            return self
-        scoring = copy.copy(self)
-        scoring._scoring = True
-        return scoring
+        return self if self.nuisance_names else self.with_settings({"_scoring": True})
 
     def derivatives(self, eta: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        loss, residual, curvature = super().derivatives(eta, y)
-        if self._scoring:
-            variance = self.variance(self.mean(eta))
-            curvature = (self.mean_slope(eta) ** 2 / np.where(variance > 0, variance, np.inf))[:, None, None]
-        return loss, residual, curvature
+        if not self._scoring:
+            return super().derivatives(eta, y)
+        variance, slope = self.variance(mean := self.mean(eta)), self.mean_slope(eta)
+        factor = slope / np.where(variance > 0, variance, np.inf)
+        return np.full(len(y), np.nan), ((y - mean) * factor)[:, None], (slope * factor)[:, None, None]
 
 
 class LinkedGaussian(Linked, Gaussian):
@@ -79,10 +74,7 @@ class LinkedBinomial(Linked, Binomial):
     name = "binomial"
 
     def loss(self, eta: Any, y: np.ndarray) -> Any:
-        # Each logarithm is taken only in the rows that need it, since in the others it may be infinite.
-        link = LINKS[self.link_name]
-        events, others = (share * eta[:, 0] + (1 - share) * link.of(0.5) for share in (y, 1 - y))
-        return -y * link.log_mean(events) - (1 - y) * link.log_rest(others)
+        return -LINKS[self.link_name].log_chance(eta[:, 0], y)
 
     def variance(self, mean: np.ndarray) -> np.ndarray:
         return mean * (1 - mean)

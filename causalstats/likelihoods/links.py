@@ -21,14 +21,24 @@ class Link:
     mean: Function
     log_mean: Function
     log_rest: Function
+    symmetric: bool = False
 
     @classmethod
     def of_mean(cls, link: Function, mean: Function) -> "Link":
         return cls(link, mean, lambda eta: anp.log(mean(eta)), lambda eta: anp.log1p(-mean(eta)))
 
     @classmethod
-    def of_logs(cls, link: Function, log_mean: Function, log_rest: Function) -> "Link":
-        return cls(link, lambda eta: anp.exp(log_mean(eta)), log_mean, log_rest)
+    def of_logs(cls, link: Function, log_mean: Function, log_rest: Function | None = None) -> "Link":
+        """Without ``log_rest``, the mean of minus eta is 1 less that of eta."""
+        rest = log_rest or (lambda eta: log_mean(-eta))
+        return cls(link, lambda eta: anp.exp(log_mean(eta)), log_mean, rest, log_rest is None)
+
+    def log_chance(self, eta: Any, y: np.ndarray) -> Any:
+        """Of outcomes of 0 and 1. Each logarithm is taken only where it is needed; elsewhere it may be infinite."""
+        if self.symmetric:
+            return self.log_mean((2 * y - 1) * eta)
+        events, others = (share * eta + (1 - share) * self.of(0.5) for share in (y, 1 - y))
+        return y * self.log_mean(events) + (1 - y) * self.log_rest(others)
 
 
 def softplus(value: Any) -> Any:
@@ -42,12 +52,14 @@ def log_rest(log_share: Any) -> Any:
     return anp.log(-anp.expm1(log_share))
 
 
-_log_ndtr = primitive(special.log_ndtr)
+# autograd's own versions go through scipy.stats, which takes several times as long.
+_ndtr, _log_ndtr = primitive(special.ndtr), primitive(special.log_ndtr)
+defvjp(_ndtr, lambda _, z: lambda factor: factor * anp.exp(-0.5 * z * z) / np.sqrt(2 * np.pi))
 defvjp(_log_ndtr, lambda found, z: lambda factor: factor * anp.exp(-0.5 * z * z - found - 0.5 * np.log(2 * np.pi)))
 
 LINKS = {
-    "logit": Link.of_logs(special.logit, lambda eta: -softplus(-eta), lambda eta: -softplus(eta)),
-    "probit": Link.of_logs(special.ndtri, _log_ndtr, lambda eta: _log_ndtr(-eta)),
+    "logit": Link.of_logs(special.logit, lambda eta: -softplus(-eta)),
+    "probit": Link(special.ndtri, _ndtr, _log_ndtr, lambda eta: _log_ndtr(-eta), symmetric=True),
     "cloglog": Link.of_logs(
         lambda mean: np.log(-np.log1p(-mean)), lambda eta: log_rest(-anp.exp(eta)), lambda eta: -anp.exp(eta)
     ),

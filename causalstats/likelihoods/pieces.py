@@ -1,7 +1,7 @@
 """The rows of a fit as the solver reads them: a piece at a time, from memory or from wherever they lie."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
@@ -33,7 +33,7 @@ class Piece:
         return Piece(*stacked)
 
     def _columns(self) -> list[Any]:
-        return [getattr(self, own.name) for own in fields(self)]
+        return [getattr(self, name) for name in self.__match_args__]
 
 
 @dataclass(frozen=True, eq=False)

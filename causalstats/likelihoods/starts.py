@@ -1,7 +1,7 @@
 """Where the solver starts, and which levels it need not look for."""
 
 import operator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -39,7 +39,7 @@ class Survey:
         return pieces.reduce(partial(_of_piece, likelihood, pieces.groups), operator.add)
 
     def __add__(self, other: "Survey") -> "Survey":
-        return Survey(*(getattr(self, own.name) + getattr(other, own.name) for own in fields(self)))
+        return Survey(*(getattr(self, name) + getattr(other, name) for name in self.__match_args__))
 
     @property
     def infinite(self) -> np.ndarray:

@@ -76,6 +76,10 @@ class Survival(Likelihood):
         expected = self.cumulative(y) * self.mean(eta)
         return 2 * (expected - y[:, 0] - special.xlogy(y[:, 0], expected))
 
+    def pearson(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
+        expected = self.cumulative(y) * self.mean(eta)
+        return _quotient((y[:, 0] - expected) ** 2, expected)
+
     def mean(self, eta: np.ndarray) -> np.ndarray:
         """The rate of events, averaged over the time at risk."""
         return np.exp(eta[:, 0])

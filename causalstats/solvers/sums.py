@@ -5,6 +5,7 @@ import pandas as pd
 from scipy import sparse
 
 _BLOCK_CELLS = 2**16  # A block of this many numbers stays in the processor's cache.
+_DENSE_WORK = 2**19  # Less than this takes no longer than building a sparse matrix.
 
 
 def sums_by(codes: np.ndarray, values: np.ndarray, groups: int, weights: np.ndarray | None = None) -> np.ndarray:
@@ -12,6 +13,9 @@ def sums_by(codes: np.ndarray, values: np.ndarray, groups: int, weights: np.ndar
     flat = values.reshape(len(values), int(np.prod(values.shape[1:])))
     if flat.shape[1] == 1:
         sums = np.bincount(codes, flat[:, 0] if weights is None else flat[:, 0] * weights, groups)
+    elif len(codes) * groups * (flat.shape[1] + 8) < _DENSE_WORK:
+        members = codes == np.arange(groups)[:, None]
+        sums = (members * (1.0 if weights is None else weights)) @ flat
     else:
         entries = np.ones(len(codes)) if weights is None else weights
         sums = sparse.csc_array((entries, codes, np.arange(len(codes) + 1)), (groups, len(codes))) @ flat

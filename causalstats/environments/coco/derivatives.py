@@ -72,14 +72,23 @@ def _of_rows(
 ) -> Derivatives:
     total, centres = None, np.zeros(0) if point.levels is None else point.levels.centres @ directions
     for own in Contributions.pieces(rows, basis, likelihood, point):
-        outputs, width = point.coefficients.shape
-        along = (own.exog @ directions.reshape(outputs, width, directions.shape[1])).swapaxes(0, 1)
-        if outputs > 1 and point.levels is not None:
-            along -= centres[own.rows.sample]
-        cross = own.curvature @ along if outputs > 1 else own.curvature * along
-        scores, curvatures = np.einsum("na,nas->ns", own.residual, along), np.einsum("nas,nas->ns", along, cross)
-        values = own.residual, own.curvature, scores, curvatures, cross
-        found = Derivatives(*(sums_by(own.rows.sample, one, count, own.counts) for one in values))
+        by_sample = partial(sums_by, own.rows.sample, groups=count)
+        residual, curvature = own.residual * own.counts[:, None], own.curvature * own.counts[:, None, None]
+        if own.eta.shape[1] == 1:
+            along, bend = own.exog @ directions, curvature[:, 0, 0]
+            scores, cross = by_sample(along, weights=residual[:, 0]), by_sample(along[:, None], weights=bend)
+            curvatures = by_sample(along * along, weights=bend)
+        else:
+            along = (own.exog @ directions.reshape(*point.coefficients.shape, directions.shape[1])).swapaxes(0, 1)
+            if point.levels is not None:
+                along -= centres[own.rows.sample]
+            bent = curvature @ along
+            scores, cross = by_sample((residual[:, None] @ along)[:, 0]), by_sample(bent)
+            curvatures = by_sample(np.einsum("nas,nas->ns", along, bent))
+        found = Derivatives(by_sample(residual), by_sample(curvature), scores, curvatures, cross)
         total = found if total is None else total + found
-    assert total is not None
+    if total is None:  # A part without rows.
+        outputs, size = likelihood.outputs, directions.shape[1]
+        shapes = (outputs,), (outputs, outputs), (size,), (size,), (outputs, size)
+        return Derivatives(*(np.zeros((count, *shape)) for shape in shapes))
     return total

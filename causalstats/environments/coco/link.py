@@ -35,8 +35,9 @@ def unsettled_on_link(
     design, terms, within, outputs = task.design, task.terms, scatter.pooled_within[0], scatter.outputs
 
     def fit(members: np.ndarray, start: np.ndarray) -> _Fit:
-        columns = task.varying(terms.columns(members))
-        return _Fit(columns, maximum_of(design, columns, None, start[:, columns] if start.any() else None, absorb=True))
+        # The fit without the suspects is often the one that is reported, so it is not rough.
+        columns, later = task.varying(terms.columns(members)), bool(start.any())
+        return _Fit(columns, maximum_of(design, columns, None, start[:, columns] if later else None, True, later))
 
     start, found = np.zeros((design.layout.outputs, task.width)), np.full(len(suspects), np.inf)
     if not (without := fit(members, start)).maximum.converged:
