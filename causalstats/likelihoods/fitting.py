@@ -16,7 +16,7 @@ from causalstats.likelihoods.starts import Survey
 from causalstats.likelihoods.survival import Survival
 from causalstats.progress import tick
 from causalstats.solvers.locks import LOCK
-from causalstats.solvers.newton import Whitening, newton_steps
+from causalstats.solvers.newton import Step, Whitening, newton_steps
 from causalstats.solvers.sums import inverse_roots
 
 _FLAT = 1e-13  # The fit ends when the mean loss falls by less than this, in units of the linear predictor.
@@ -27,6 +27,7 @@ _PILOT_SHARE, _PILOT_ROWS = 13, 100  # A fit to every 13th row is the start, if 
 _PILOT_CELLS = 2**22
 _MANY_ROWS = 50_000
 _ROUGH = 3e-3
+_EDGE_GAIN = 1e-3  # In log-likelihood.
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,12 +164,11 @@ def _descend(problem: "_Problem", rough: bool) -> tuple[np.ndarray, np.ndarray, 
             if size < enough or (step.interior and rough and problem.first.likelihood.least_squares):
                 problem.known[(x + move).tobytes()] = problem.at(x)
                 return x + move, move, "converged"
-            if size < _SETTLED:
+            if size < _SETTLED or (step.interior and problem.at_edge(step)):
                 return x + move, move, "converged"
             if step.predicted >= _FLAT:
                 continue
-            # Cut short by rounding, as when a nuisance parameter rightly runs to the edge of its range?
-            if not step.interior and not problem.stationary(x):
+            if not step.interior and np.linalg.norm(problem.but_nuisance(problem.gradient(x))) > _SETTLED:
                 break
             return x + move, move, "converged" if problem.largest_change(x, move) < _RUNAWAY else "separated"
     return x, move, "failed"
@@ -224,6 +224,10 @@ class _Problem:
         found, dense, (count, outputs) = self.at(x), self.dense, self.first.levels.shape
         gram, sizes = found.profiled / self.unit, np.abs(found.hessian.diagonal()) / self.unit
         roots, centres = found.information, np.zeros((0, dense))
+        # However flat the loss is in a nuisance parameter, the trust region must keep its steps short.
+        extra = np.arange(self.first.coefficients.size, dense)
+        gram[extra, extra] += 0.1
+        sizes[extra] += 0.1
         if count:
             information = np.abs(found.information) if outputs == 1 else found.information
             roots = inverse_roots(information / self.unit, 1e-12 * self.infinite)
@@ -268,10 +272,14 @@ class _Problem:
         free = np.isin(np.arange(len(order)), order[np.flatnonzero(np.abs(triangle.diagonal()) > 1e-12)])
         return np.append(np.tile(free, len(first.coefficients)), np.ones(self.dense - first.coefficients.size, bool))
 
-    def stationary(self, x: np.ndarray) -> bool:
-        """In the coefficients and the levels."""
-        slopes = np.delete(self.gradient(x), np.s_[self.first.coefficients.size : self.dense])
-        return bool(np.linalg.norm(slopes) < _SETTLED)
+    def but_nuisance(self, vector: np.ndarray) -> np.ndarray:
+        return np.delete(vector, np.s_[self.first.coefficients.size : self.dense])
+
+    def at_edge(self, step: Step) -> bool:
+        """Whether only nuisance parameters still move, and for no gain, as alpha does on its way to 0."""
+        if step.predicted * max(self.unit, 1000) > _EDGE_GAIN or np.abs(step.move).max(initial=0) < 0.5:
+            return False
+        return bool(np.abs(self.but_nuisance(step.move)).max(initial=0) < _SETTLED)
 
     def largest_change(self, x: np.ndarray, move: np.ndarray) -> float:
         """Of any linear predictor that counts, relative to its size if that is above 1."""
