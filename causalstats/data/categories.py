@@ -89,7 +89,7 @@ def numbered(given: pd.Series, levels: Sequence[Any]) -> np.ndarray:
         written_as(column, pd.Index(levels, tupleize_cols=False).inferred_type)
         distinct = {_as_seen(level, declared): level for level in levels}.values()
         refuse_ambiguous(pd.Index([*distinct, *unseen], tupleize_cols=False), column.name, declared)
-    return np.append(found, -1)[column.array.codes]
+    return np.append(found, -1).take(column.array.codes)
 
 
 def same_values(column: pd.Series, read: pd.Series) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,10 @@ import pandas as pd
 from causalstats.data import categories, columns, endog, frames, limits, transforms
 from causalstats.data.complete import Columns, CompleteRows
 from causalstats.data.design import Design, Samples, UsedRows
+from causalstats.data.drafts import Draft
 from causalstats.data.from_frames import FrameRows, Reader, absent_columns, encode_source
 from causalstats.data.layout import Layout
+from causalstats.data.moments import Moments
 from causalstats.data.parts import finished, offset_columns, refuse_empty
 from causalstats.data.rows import Rows
 from causalstats.data.source import ANCHOR, CLUSTERS, Source
@@ -27,6 +30,8 @@ def from_dask(
     """One pass finds the levels, environments and counts; each later pass encodes the partitions with them."""
     import dask
 
+    environment = sources[0].column_of("env")
+    absorbed = environment if absorb else None
     given = [source.data if _is_chunked(source) else frames.as_frame(source.data, source.name) for source in sources]
     reader = Reader.of(formula, given[0], sources[0].reserved, scope, family, drop)
     _refuse_whole_columns(_whole_columns(reader, learning=_is_chunked(sources[0])))
@@ -35,16 +40,16 @@ def from_dask(
     for number, (source, frame) in enumerate(zip(sources, given, strict=True)):
         lacking = reader.unrecorded(frame) if number else ()
         partitions.append(_partitions(source, frame, [name for name in reader.names if name not in lacking]))
-        workers.append(_Worker(reader, reader.encoder.functions, bare, number, lacking))
+        workers.append(_Worker(reader, reader.encoder.functions, bare, number, lacking, absorbed))
         seen = dask.compute(*_each(_Worker.survey, workers[-1], partitions[-1]), traverse=False)
         gappy = list(dict.fromkeys(name for survey in seen for name in survey.gappy))
         refuse_empty(source, sum(survey.rows for survey in seen), sum(survey.tally.complete for survey in seen), gappy)
         surveys.append(seen)
         examples.append(_examples(reader, seen, lacking))
         reader = reader if number else reader.taught_by(examples[0])
-    declared, environment = {name for survey in surveys[0] for name in survey.declared}, sources[0].column_of("env")
+    declared = {name for survey in surveys[0] for name in survey.declared}
     outcome = reader.coded(examples, declared)
-    layout = reader.layout(examples, declared, environment if absorb else None)[0].with_outcome(family, outcome.classes)
+    layout = reader.layout(examples, declared, absorbed)[0].with_outcome(family, outcome.classes)
     layout = replace(layout, environment=environment, offsets=offset_columns(sources))
     tallies = [Tally.merge([survey.tally for survey in seen]) for seen in surveys]
     samples, parts = count_samples(sources, tallies, outcome.counts is not None), []
@@ -52,16 +57,13 @@ def from_dask(
         ready = replace(worker, reader=reader, layout=layout, samples=samples, mean_weight=tally.mean_weight)
         parts += _each(_Worker.rows, ready, own)
     absent = {worker.number: absent_columns(layout, worker.lacking) for worker in workers if worker.lacking}
-    return _with_intercept(
-        Design(
-            layout,
-            samples,
-            tuple(own[0] for own in parts),
-            absent,
-            tuple(own[1] for own in parts),
-            bool(sources[0].anchors),
-        )
-    )
+    rows, used = tuple(own[0] for own in parts), tuple(own[1] for own in parts)
+    design = Design(layout, samples, rows, absent, used, anchored=bool(sources[0].anchors))
+    drafts = [survey.draft for seen in surveys for survey in seen]
+    known = [own and own.as_final(reader, layout, samples.labels, tallies[0].mean_weight) for own in drafts]
+    if unknown := tuple(part for part, own in zip(rows, known, strict=True) if own is None):
+        known.append(replace(design, parts=unknown).moments)
+    return _with_intercept(design, reduce(Moments.merge, filter(None, known)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +83,7 @@ class _Survey:
     declared: list[str]
     examples: Columns
     state: dict[str, Any]
+    draft: Draft | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +95,7 @@ class _Worker:
     sources: Sequence[Source]
     number: int
     lacking: tuple[str, ...]
+    absorbed: str | None
     layout: Layout | None = None
     samples: Samples | None = None
     mean_weight: float = 1.0
@@ -104,7 +108,7 @@ class _Worker:
         outcome = self.reader.outcome_of(rows) if len(rows) else []
         discrete = family.categorical or family.binary or family.ordered or family.censored
         factors += outcome[family.censored :] * discrete
-        chosen = [np.flatnonzero(~pd.Series(own).duplicated())[: limits.SAMPLES + 2] for own in factors]
+        chosen = [np.flatnonzero(~pd.Series(own, copy=False).duplicated())[: limits.SAMPLES + 2] for own in factors]
         few = np.unique(np.concatenate([np.arange(min(len(rows), 20)), *chosen]))
         examples = {name: _example(column, few) for name, column in rows.columns.items()}
         if (env := side.columns.get("env")) is not None:
@@ -114,12 +118,15 @@ class _Worker:
             if role.startswith(ANCHOR) and categories.is_factor(column):
                 raise DataError(f"With a Dask DataFrame, pass the labels {column.name!r} as env, or as 0/1 columns.")
         counts = endog.coded(outcome, family, classes=()).counts if len(outcome) == 2 else None
-        return _Survey(side.rows, Tally.of(side, rows.mask, counts), read.gappy, read.declared, examples, rows.state)
+        tally = Tally.of(side, rows.mask, counts)
+        draft = None if env is None else Draft.of(self._reader, read, self.sources[0], self.absorbed)
+        return _Survey(side.rows, tally, read.gappy, read.declared, examples, rows.state, draft)
 
     def rows(self, partition: pd.DataFrame, position: int) -> tuple[Rows, UsedRows]:
         assert self.layout is not None and self.samples is not None
         read, layout = self._read(partition), self.layout
-        size, kept, side = len(read.rows), np.flatnonzero(read.rows.mask), read.side
+        size, side = len(read.rows), read.side
+        kept = slice(None) if size == side.rows else read.rows.mask
         given = (
             self.reader.outcome_of(read.rows) if size else [pd.Series(dtype=float)] * len(self.reader.outcome.pieces)
         )
@@ -127,9 +134,9 @@ class _Worker:
         exog = encode_source(layout, read) if size else np.zeros((0, len(layout.names)))
         sample = np.full(size, self.number, dtype=np.int16)
         if "env" in side.columns:
-            sample = categories.numbered(columns.take(side.columns["env"], kept), self.samples.labels).astype(np.int16)
+            sample = categories.numbered(side.columns["env"].iloc[kept], self.samples.labels).astype(np.int16)
         clusters: dict[str, Any] = {
-            role: _identifiers(columns.take(side.columns[role], kept), role in side.declared)
+            role: _identifiers(side.columns[role].iloc[kept], role in side.declared)
             for role in CLUSTERS
             if role in side.columns
         }
@@ -137,9 +144,12 @@ class _Worker:
         return finished(rows, outcome, side, kept, self.mean_weight, layout, self.sources, self.number, position << 32)
 
     def _read(self, partition: pd.DataFrame) -> FrameRows:
-        reader = replace(self.reader, encoder=replace(self.reader.encoder, functions=self.functions))
         source = self.sources[self.number]
-        return reader.read(source, frames.as_frame(partition, source.name), self.lacking, self.number > 0)
+        return self._reader.read(source, frames.as_frame(partition, source.name), self.lacking, self.number > 0)
+
+    @property
+    def _reader(self) -> Reader:
+        return replace(self.reader, encoder=replace(self.reader.encoder, functions=self.functions))
 
 
 def _is_chunked(source: Source) -> bool:
@@ -202,13 +212,12 @@ def _examples(reader: Reader, surveys: Sequence[_Survey], lacking: tuple[str, ..
     return evaluator.complete(reader.pieces(lacking), np.ones(len(next(iter(data.values()))), dtype=bool))
 
 
-def _with_intercept(design: Design) -> Design:
-    """Find the first constant column, which only the summaries of all rows can tell."""
-    moments = design.moments
+def _with_intercept(design: Design, moments: Moments) -> Design:
+    """The design with its moments and its first constant column, which only the summaries of all rows can tell."""
     constant = ~moments.root.any(axis=(0, 1)) & (moments.mean == moments.mean[0]).all(axis=0) & (moments.mean[0] != 0)
     if constant[:-1].any():
         design = replace(design, layout=replace(design.layout, intercept=int(constant.argmax())))
-        vars(design)["moments"] = moments
+    vars(design)["moments"] = moments
     return design
 
 
