@@ -10,7 +10,7 @@ import numpy as np
 from causalstats.progress import tick
 
 State = tuple[np.ndarray, ...]
-"""What is known of some regressions, which lie along the last axis of each array."""
+"""What is known of some regressions, which lie along one of the last two axes of each array."""
 Step = Callable[[State, bool], State]
 """Takes the first remaining column out of a state, by regressing on it or else by dropping it."""
 
@@ -31,9 +31,9 @@ def residual_squares(first: np.ndarray, others: np.ndarray, fixed: np.ndarray, g
     # An environment may lack a level, or have fewer rows than columns.
     diagonals = np.einsum("eii->ei", matrices)
     diagonals += 1e-10 * diagonals.mean(axis=1, keepdims=True) + 1e-100
-    start, found = np.ascontiguousarray(matrices.transpose(1, 2, 0))[..., None], np.empty((2, 1 << len(groups)))
-    for numbers, (left,) in every_regression((start,), _schur_step, len(fixed), groups):
-        found[0, numbers], found[1, numbers] = left[0, 0, 0], left[0, 0, 1:].sum(axis=0)
+    start, found = np.ascontiguousarray(matrices.transpose(1, 2, 0))[:, :, None], np.empty((2, 1 << len(groups)))
+    for numbers, (left,) in every_regression((start,), _schur_step, len(fixed), groups, axis=-2):
+        found[0, numbers], found[1, numbers] = left[0, 0, :, 0], left[0, 0, :, 1:] @ np.ones(len(others))
     return found
 
 
@@ -43,10 +43,10 @@ def column_order(fixed: np.ndarray, groups: list[np.ndarray]) -> np.ndarray:
 
 
 def every_regression(
-    state: State, step: Step, fixed: int, groups: list[np.ndarray]
+    state: State, step: Step, fixed: int, groups: list[np.ndarray], axis: int = -1
 ) -> Iterator[tuple[np.ndarray, State]]:
     """The numbers of a few thousand subsets at a time, and their states once only the outcome is left."""
-    cells = sum(own.shape[-2] for own in state)
+    cells = sum(own.shape[-2] * own.shape[-1] for own in state)
     for _ in range(fixed):
         state = step(state, True)
     pending = [(np.zeros(1, dtype=int), state, _widest_first(groups))]
@@ -56,13 +56,13 @@ def every_regression(
             tick()
             yield numbers, state
         elif len(numbers) > 1 and len(numbers) * cells << len(bits) > _CACHE_CELLS:
-            halves = slice(len(numbers) // 2, None), slice(len(numbers) // 2)
-            pending += [(numbers[half], tuple(own[..., half] for own in state), bits) for half in halves]
+            first, second = zip(*(np.split(own, 2, axis) for own in state), strict=True)
+            pending += [(numbers[len(numbers) // 2 :], second, bits), (numbers[: len(numbers) // 2], first, bits)]
         else:
             without = state
             for _ in groups[bits[0]]:
                 without, state = step(without, False), step(state, True)
-            both = tuple(np.concatenate(pair, axis=-1) for pair in zip(without, state, strict=True))
+            both = tuple(np.concatenate(pair, axis) for pair in zip(without, state, strict=True))
             pending.append((np.concatenate([numbers, numbers + (1 << bits[0])]), both, bits[1:]))
 
 

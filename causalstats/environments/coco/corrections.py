@@ -24,9 +24,10 @@ def corrected(
     """``known``, with the ``suspects`` measured given the one set ``members``, which lacks them."""
     pairs = Pairs.of(scatter, Others.of(task.terms, scatter, members[None], own_levels=True))
     vectors = np.concatenate([pairs.left, pairs.fitted])[:, 0][..., suspects]
+    products = pairs.products(scatter.within)[:, 0][..., suspects]
     inflation, family = known.inflation.copy(), known.family.copy()
     # The trials of a group share its covariates, and often more.
-    inflation[:, suspects] = inflation_of(task.design.clustered_by_group(), scatter, vectors)
+    inflation[:, suspects] = inflation_of(task.design.clustered_by_group(), scatter, vectors, products)
     if not task.design.likelihood.least_squares:
         family[suspects] = unsettled_on_link(
             task, scatter, members, np.flatnonzero(suspects), vectors, inflation[0, suspects]
@@ -34,16 +35,15 @@ def corrected(
     return Corrections(inflation, family)
 
 
-def inflation_of(design: Design, scatter: Scatter, vectors: np.ndarray) -> np.ndarray:
+def inflation_of(design: Design, scatter: Scatter, vectors: np.ndarray, products: np.ndarray) -> np.ndarray:
     """(7, t): the variances of the products in ``_FACTORS`` over those of independent, normal, equally weighted rows.
 
-    ``vectors`` is (4, q, t). The ratios are averaged over environments, and are at least 1.
+    ``vectors`` (4, q, t) and ``products`` (9, E, t) are the pairs'. The ratios are averaged over environments, and are
+    at least 1.
     """
-    sizes, moved = scatter.sizes[0][:, None], scatter.within[0] @ vectors[:, None]
-    squares = np.einsum("aqt,aeqt->aet", vectors, moved)
-    squares = np.concatenate([squares, np.broadcast_to(scatter.masses[0][:, None], squares[:1].shape)])
-    vectors_and_0, moved_and_0 = (np.concatenate([own, 0 * own[:1]]) for own in (vectors, moved))
-    cross = np.einsum("aqt,aeqt->aet", vectors_and_0[_FACTORS[0]], moved_and_0[_FACTORS[1]])
+    sizes, ones = scatter.sizes[0][:, None], np.ones(products.shape[1:])
+    squares = np.array([*products[[0, 1, 4, 3]], scatter.masses[0][:, None] * ones])
+    cross = np.array([*products[[2, 5, 6]], 0 * ones, 0 * ones, *products[:2]])
     normal = ratio(squares[_FACTORS].prod(axis=0) + cross**2, sizes - 1)
     actual = summed(design, partial(_products, design.basis, scatter.means[0] @ vectors, vectors)).variances
     weights = ratio(sizes - 1.0, sizes * noise_variances(squares, sizes + 0 * squares)[_FACTORS].prod(axis=0))
@@ -52,7 +52,7 @@ def inflation_of(design: Design, scatter: Scatter, vectors: np.ndarray) -> np.nd
 
 
 def _products(basis: Basis, means: np.ndarray, vectors: np.ndarray, rows: Rows) -> np.ndarray:
-    values = np.ones((5, len(rows), vectors.shape[2]))
-    values[:4] = combined(basis, rows, np.hstack([*vectors])).reshape(len(rows), 4, vectors.shape[2]).swapaxes(0, 1)
-    values[:4] -= means[:, rows.sample]
-    return np.hstack(values[_FACTORS[0]] * values[_FACTORS[1]])
+    """(rows, 7 t). The rows lie along the last axis until the end, where arithmetic on a few terms is quickest."""
+    values = combined(basis, rows, np.hstack([*vectors])) - np.hstack([*means]).take(rows.sample, axis=0)
+    values = [*np.ascontiguousarray(values.T).reshape(4, vectors.shape[2], len(rows)), 1.0]
+    return np.concatenate([values[one] * values[other] for one, other in _FACTORS.T]).T

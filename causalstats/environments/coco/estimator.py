@@ -22,7 +22,7 @@ from causalstats.environments.coco.separation import separating_direction
 from causalstats.environments.diagnostics import with_absorbed
 from causalstats.environments.estimator import Estimate, Estimator, Replicates
 from causalstats.environments.task import Task
-from causalstats.exceptions import OptionError, SeparationError, choose
+from causalstats.exceptions import ConvergenceError, OptionError, SeparationError, choose
 from causalstats.inference.regression import Regression, regress
 from causalstats.results.deferred import Later
 
@@ -196,7 +196,7 @@ class CoCoEstimate(Estimate):
 def _pooled(task: Task, columns: np.ndarray) -> Regression | None:
     try:
         return regress(task.design, "nonrobust", columns)
-    except SeparationError:
+    except (SeparationError, ConvergenceError):
         return None
 
 

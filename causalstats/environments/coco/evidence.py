@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from causalstats.environments.coco.changes import MOST_DF, Change, log_variances, noise_variances, total
-from causalstats.environments.coco.pairs import Others, Pairs
+from causalstats.environments.coco.pairs import CACHE_CELLS, Others, Pairs
 from causalstats.environments.coco.scatter import Scatter
 from causalstats.environments.terms import Terms
 from causalstats.solvers.algebra import ratio
@@ -24,7 +24,6 @@ PARTS = ("its slope", "the other slopes", "the outcome's level", "the outcome's 
 
 _INFLATED_BY = np.array([[0, 0], [1, 2], [3, 4], [5, 6]])
 _ROUNDING = 1e-13  # Of sums of squares, where the variable's own is 1.
-_CACHE_CELLS = 2**17
 _ALONE = 4.0  # The most evidence that one of the two regressions gives without the other.
 
 
@@ -80,7 +79,7 @@ class Evidence:
 def sets_at_once(scatter: Scatter) -> int:
     """As many sets as keep the arrays of one pass in the processor's cache."""
     environments, size = scatter.within.shape[1:3]
-    return max(_CACHE_CELLS // (size * (size * (scatter.outputs + 3) + 8 * environments)), 1)
+    return max(CACHE_CELLS // (size * (size * (scatter.outputs + 3) + 8 * environments)), 1)
 
 
 def weigh(terms: Terms, scatter: Scatter, members: np.ndarray, corrections: Corrections) -> np.ndarray:
@@ -162,13 +161,7 @@ class _Sums:
 
     @classmethod
     def of(cls, scatter: Scatter, pairs: Pairs) -> "_Sums":
-        (environments, size), (sets, terms) = scatter.within.shape[1:3], pairs.slope.shape[::2]
-        found = np.empty((9, sets, environments, terms))
-        if environments > terms:  # Arithmetic is quickest along the longest axis.
-            found = np.empty((9, sets, terms, environments)).mT
-        step = max(_CACHE_CELLS // max(sets * size * terms, 1), 4)
-        for start in range(0, environments, step):
-            found[:, :, start : start + step] = pairs.products(scatter.within[:, start : start + step])
+        found = pairs.products(scatter.within)
         own, both, fitted, with_own, with_other = found[:2], found[2], found[3:5], found[5:7], found[7:]
         floor = _ROUNDING * scatter.shares[..., None]
         varies = (own + (fitted + 2 * with_other)[::-1] > 100 * floor).all(axis=0) & (own[1] > 100 * floor)

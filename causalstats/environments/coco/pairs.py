@@ -11,6 +11,7 @@ import numpy as np
 from causalstats.environments.coco.scatter import Scatter
 from causalstats.environments.terms import Terms
 
+CACHE_CELLS = 2**17
 _RIDGE = 1e-11  # Per observation. It stands in for the spread of a column that is constant within environments.
 
 
@@ -146,32 +147,33 @@ class Pairs:
         return np.array([self.outcome - self.left[0], self.term - self.term_left])
 
     def products(self, within: np.ndarray) -> np.ndarray:
-        """(9, R, E, m): products under each environment's cross-products, in the order of ``evidence._Sums``.
+        """(9, R, E, m): the products of the pair's parts under each environment's cross-products.
 
-        Only z's fit takes a product of whole matrices: z has few columns, and y's parts are common to the terms.
+        With y and z for the residuals, and Y and Z for the fits, they are yy, zz, yz, ZZ, YY, yZ, zY, zZ and yY.
         """
-        r, f, s, b = self.residual, self.outcome - self.residual, self.term_left, self.slope
-        g = self.term - s
-        on_r, on_f, on_g = (_moved(within, own) for own in (r, f, g))
-        rr, rf, rs, rg, ff, fs = (
-            _each(*own) for own in ((on_r, r), (on_r, f), (on_r, s), (on_r, g), (on_f, f), (on_f, s))
-        )
-        gg, gs = _each(on_g, g), _each(on_g, s)
-        ss = term_squares(self.terms, within, self.term) - 2 * gs - gg
-        both, with_fit = rs + b * ss, fs - b * ss
-        return np.array(
-            [
-                rr + b * (rs + both),
-                ss,
-                both,
-                gg,
-                ff - b * (fs + with_fit),
-                rg + b * gs,
-                with_fit,
-                gs,
-                rf + b * (fs - both),
-            ]
-        )
+        (count, size), (sets, terms) = within.shape[1:3], self.slope.shape[::2]
+        # Later arithmetic is quickest if the longer of the last two axes is the contiguous one.
+        found = np.empty((9, sets, terms, count)).mT if count > terms else np.empty((9, sets, count, terms))
+        step = max(CACHE_CELLS // max(sets * size * terms, 1), 4)
+        for start in range(0, count, step):
+            for target, values in zip(found, self._products(within[:, start : start + step]), strict=True):
+                target[:, start : start + step] = values
+        return found
+
+    def _products(self, within: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Only Z takes a product of whole matrices, since the term has few columns and the set's fit serves all terms.
+
+        With the set's residual r and fit f, y is ``r + slope * z`` and Y is ``f - slope * z``.
+        """
+        r, f, z, slope = self.residual, self.outcome - self.residual, self.term_left, self.slope
+        fit = self.term - z
+        on_r, on_f, on_fit = (_moved(within, own) for own in (r, f, fit))
+        rr, rf, rz, r_fit = (_each(on_r, own) for own in (r, f, z, fit))
+        ff, fz, fit_fit, z_fit = _each(on_f, f), _each(on_f, z), _each(on_fit, fit), _each(on_fit, z)
+        zz = term_squares(self.terms, within, self.term) - 2 * z_fit - fit_fit
+        yz, z_other = rz + slope * zz, fz - slope * zz
+        yy, other_other = rr + slope * (rz + yz), ff - slope * (fz + z_other)
+        return yy, zz, yz, fit_fit, other_other, r_fit + slope * z_fit, z_other, z_fit, rf + slope * (fz - yz)
 
 
 def dot(left: np.ndarray, right: np.ndarray) -> np.ndarray:

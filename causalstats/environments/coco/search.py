@@ -38,6 +38,8 @@ def select(task: Task, scatter: Scatter, sparse: bool, window: int = WINDOW) -> 
 def _steadiest(rule: Rule, window: int) -> np.ndarray:
     """From all terms, from none and from the best subsets; then from the winner less all that unsettles the outcome."""
     terms, everything = rule.terms, np.ones((1, len(rule.terms)), dtype=bool)
+    if len(rule.few_sets) and ((rests := rule.settle(rule.few_sets)[0]) == rests[0]).all():
+        return rests[:1]
     evidence = rule.weigh(everything)
     steady = steadiness(terms, rule.scatter, everything[0]).cost < _PRICE_OF_LEAVING
     if steady and (rule.objection(evidence, everything) <= 0).all():

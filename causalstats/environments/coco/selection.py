@@ -1,6 +1,7 @@
 """CoCo's rule for a term's status, and the steps to a set at which every term gets the status that it has."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -53,12 +54,19 @@ class Rule:
         """On one scatter, no set is weighed twice; and if there are few sets, they are all weighed at once."""
         if len(self.scatter) > 1:
             return Evidence.of(self._weighed(members))
-        keys, size = [own.tobytes() for own in members], len(self.terms)
+        keys = [own.tobytes() for own in members]
         if fresh := {key: own for key, own in zip(keys, members, strict=True) if key not in self._known}:
-            if size * self.scatter.sizes.size << size <= _FREE_CELLS:
-                fresh |= {own.tobytes(): own for own in members_of(np.arange(1 << size), size)}
+            fresh |= {own.tobytes(): own for own in self.few_sets}
             self._known.update(zip(fresh, self._weighed(np.array([*fresh.values()])), strict=True))
         return Evidence.of(np.array([self._known[key] for key in keys]))
+
+    @cached_property
+    def few_sets(self) -> np.ndarray:
+        """Every set, if weighing them all costs little more than weighing one; or else none."""
+        size = len(self.terms)
+        if size * self.scatter.sizes.size << size > _FREE_CELLS:
+            return np.zeros((0, size), dtype=bool)
+        return self.terms.with_lower(members_of(np.arange(1 << size), size))
 
     def _weighed(self, members: np.ndarray) -> np.ndarray:
         step, found = sets_at_once(self.scatter), []

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from causalstats.data.rows import in_batches
 from causalstats.environments.coco.changes import Change, noise_variances
 from causalstats.environments.coco.scatter import Scatter
 from causalstats.environments.subsets import members_of, residual_squares
@@ -46,16 +47,17 @@ def steadiness(terms: Terms, scatter: Scatter, members: np.ndarray) -> Steadines
         return vectors, np.maximum(np.sum(vectors * (products @ vectors), axis=0), floor), np.sum(inverse * ridge)
 
     (vectors, each, constant), (_, one, nowhere) = regression(scatter.pooled_within[0]), regression(scatter.total[0])
-    moved, inverses = within @ vectors, np.linalg.inv(within[:, held[:, None], held] + ridge)
+    moved, size = within @ vectors, len(within[0])
     variances = noise_variances(np.maximum(np.sum(vectors * moved, axis=1), each * 1e-9), sizes)
     precision = np.mean(1 / variances * each, axis=1)
     # The common slopes that the noise of each environment calls for.
-    pooled = np.einsum("e,eij->ij", precision, within[:, held[:, None], held]) + ridge * precision.mean()
-    scores = moved[:, held] - within[:, held[:, None], held] @ np.linalg.solve(
-        pooled, np.tensordot(precision, moved[:, held], 1)
-    )
-    statistic = np.sum(np.sum(scores * (inverses @ scores), axis=1) / variances)
-    df = len(held) * (len(sizes) - 1) - np.sum(inverses * ridge) + constant
+    pooled = (precision @ within.reshape(len(within), -1)).reshape(size, size)[np.ix_(held, held)]
+    vectors[held] -= np.linalg.solve(pooled + ridge * precision.mean(), np.tensordot(precision, moved[:, held], 1))
+    scores, statistic, df = (within @ vectors)[:, held], 0.0, len(held) * (len(sizes) - 1) + constant
+    for at in in_batches(np.arange(len(within)), size**2):
+        inverses = np.linalg.inv(within[at[:, None, None], held[:, None], held] + ridge)
+        statistic += np.sum(np.sum(scores[at] * (inverses @ scores[at]), axis=1) / variances[at])
+        df -= np.einsum("eii,ii->", inverses, ridge)
     level_df = np.count_nonzero(sizes) - 1 - round(constant - nowhere)
     return Steadiness(
         Change(statistic, np.round(df) * scatter.outputs),
@@ -70,26 +72,33 @@ def every_subset(terms: Terms, scatter: Scatter, window: np.ndarray, base: np.nd
     Only those sets are returned in which each added term earns half its price, and has the terms that it needs.
     """
     fixed, groups = _held(terms, scatter, base), [terms.groups[term] for term in window]
-    order, count = np.lexsort((scatter.means[0, :, -1], scatter.sizes[0])), scatter.sizes.shape[1]
-    groups_of_environments = min(max(_MOST_CELLS >> len(window), 8), count)
-    merged = order.argsort() * groups_of_environments // count
-    within, nobs = scatter.within[0], scatter.sizes.sum()
-    room = np.maximum(scatter.sizes[0] - 1, 0)
-    if groups_of_environments < count:
-        within, room = (sums_by(merged, own, groups_of_environments) for own in (within, room))
-    each, apart = np.maximum(residual_squares(scatter.pooled_within[0], within, fixed, groups), 1e-300)
-    one = np.maximum(residual_squares(scatter.total[0], within[:0], fixed, groups)[0], 1e-300)
-    deviance, earns = nobs * np.log(each), np.ones(len(each), dtype=bool)
+    one, each = np.maximum(residual_squares(scatter.total[0], scatter.pooled_within, fixed, groups), 1e-300)
+    nobs, logs, earns = scatter.sizes.sum(), np.log([one, each]), np.ones(len(each), dtype=bool)
     for bit, term in enumerate(window):
-        gains = (-np.diff(np.log(own).reshape(-1, 2, 2**bit), axis=1)[:, 0] * nobs for own in (each, one))
-        earns.reshape(-1, 2, 2**bit)[:, 1] &= np.maximum(*gains) > terms.prices[term] / 2
-    members = np.tile(base, (int(earns.sum()), 1))
-    members[:, window] = members_of(np.flatnonzero(earns), len(window))
-    members, each, apart, one = terms.with_lower(members), each[earns], apart[earns], one[earns]
+        without, with_it = np.moveaxis(logs.reshape(2, -1, 2, 2**bit), 2, 0)
+        earns.reshape(-1, 2, 2**bit)[:, 1] &= (without - with_it).max(axis=0) * nobs > terms.prices[term] / 2
+    added, one, each = members_of(np.flatnonzero(earns), len(window)), one[earns], each[earns]
+    # The environments' own regressions cost the most, and need only the terms that some set has.
+    used = np.flatnonzero(added.any(axis=0))
+    within, room = _merged(scatter, max(_MOST_CELLS >> len(used), 8))
+    apart = residual_squares(within[0], within, fixed, [groups[bit] for bit in used])[1]
+    apart = np.maximum(apart[added[:, used] @ (1 << np.arange(len(used)))], 1e-300)
+    members = np.tile(base, (len(added), 1))
+    members[:, window] = added
+    members = terms.with_lower(members)
     widths = len(fixed) + members[:, window] @ np.array([len(own) for own in groups], dtype=int)
     df = np.minimum(room, np.arange(widths.max() + 1)[:, None]).sum(axis=1)[widths] - widths
     level = Change((one / each - 1) * nobs, np.full(len(df), np.count_nonzero(scatter.sizes) - 1))
-    return members, Steadiness(Change((1 - apart / each) * nobs, np.maximum(df, 0)), level, deviance[earns])
+    return members, Steadiness(Change((1 - apart / each) * nobs, np.maximum(df, 0)), level, nobs * np.log(each))
+
+
+def _merged(scatter: Scatter, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """The cross-products and the df of the environments, with similar ones added up if there are more than ``most``."""
+    within, room = scatter.within[0], np.maximum(scatter.sizes[0] - 1, 0)
+    if len(room) <= most:
+        return within, room
+    merged = np.lexsort((scatter.means[0, :, -1], scatter.sizes[0])).argsort() * most // len(room)
+    return sums_by(merged, within, most), sums_by(merged, room, most)
 
 
 def _held(terms: Terms, scatter: Scatter, members: np.ndarray) -> np.ndarray:

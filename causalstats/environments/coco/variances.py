@@ -11,7 +11,7 @@ from causalstats.inference.scores import Cells
 from causalstats.solvers.algebra import ratio
 from causalstats.solvers.sums import sums_by
 
-_PIECE_ROWS = 2**13
+_PIECE_CELLS = 2**17
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,12 +38,16 @@ def summed(design: Design, values: Callable[[Rows], np.ndarray]) -> Summed:
 
 def _powers(values: Callable[[Rows], np.ndarray], count: int, rows: Rows) -> tuple[np.ndarray, Cells | None]:
     """Each environment's sums of w v, w^2 v, w^2 v^2 and w^2, and each cluster's sums of w v and w."""
-    powers, cells = np.zeros(()), []
-    for start in range(0, max(len(rows), 1), _PIECE_ROWS):
-        piece = rows.take(slice(start, start + _PIECE_ROWS))
-        own, weights, squared = values(piece), piece.weights_at(), piece.squared_weights_at()
-        terms = ((own, weights), (own, squared), (own**2, squared), (np.ones((len(own), 1)), squared))
-        powers = powers + np.broadcast_arrays(*(sums_by(piece.sample, term, count, by) for term, by in terms))
+    width = values(rows.take(slice(1))).shape[1]
+    powers, cells, step = np.zeros((4, count, width)), [], max(_PIECE_CELLS // max(width, 16), 2 * count, 256)
+    for start in range(0, max(len(rows), 1), step):
+        piece = rows.take(slice(start, start + step))
+        own, weights, squared = np.ascontiguousarray(values(piece)), piece.weights_at(), piece.squared_weights_at()
+        sums = sums_by(piece.sample, own, count, weights)
+        powers[0] += sums
+        powers[1] += sums if piece.weights is None else sums_by(piece.sample, own, count, squared)
+        powers[2] += sums_by(piece.sample, own**2, count, squared)
+        powers[3] += sums_by(piece.sample, squared, count)[:, None]
         if piece.clusters is not None:
             weighted = np.column_stack([own * weights[:, None], weights])
             cells.append(Cells.of([Cells(piece.sample.astype(int), piece.clusters, weighted)]))
