@@ -24,7 +24,8 @@ def adapted(design: Design) -> Design:
         likelihood = likelihood.for_events(*design.reduce(partial(_event_times, apart), _merged))
         (events, risks), time = design.reduce(partial(_totals, likelihood), lambda *both: tuple(map(np.add, *both)))
         hazards = likelihood.at_best(np.array([events, risks]))
-        likelihood = likelihood.with_settings({"reference": hazards.nuisance[0] * (time or 1.0) / events.sum()})
+        reference, censors = hazards.nuisance[0] * (time or 1.0) / events.sum(), events.sum() < design.nobs
+        likelihood = likelihood.with_settings({"reference": reference, "censors": censors})
         design = design.mapped(partial(_with_scores, hazards))
     else:
         return design

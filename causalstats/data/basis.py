@@ -11,6 +11,7 @@ from causalstats.data.layout import Layout
 from causalstats.data.moments import Moments, triangle
 from causalstats.data.rows import Index, Rows
 from causalstats.exceptions import DataError
+from causalstats.likelihoods import Likelihood
 
 _COLLINEAR = 1e-11  # The share of a column's spread that earlier columns may leave unexplained, and still span it.
 _ILL_CONDITIONED = 1e-7  # Between the two, too few digits survive to fit the column, and too many to drop it.
@@ -29,6 +30,7 @@ class Basis:
     intercept : its position among the kept columns, or None
     aliased : (columns,) whether a column takes part in an exact dependence, dropped or not
     outputs : the number of linear predictors
+    likelihood : the design's, if there are rows
     """
 
     kept: np.ndarray
@@ -37,6 +39,7 @@ class Basis:
     intercept: int | None
     aliased: np.ndarray
     outputs: int
+    likelihood: Likelihood | None = None
 
     @classmethod
     def of(cls, moments: Moments, layout: Layout, single: Callable[[], np.ndarray]) -> "Basis":
@@ -74,7 +77,7 @@ class Basis:
             scale[constant] = mean[constant]
         chosen = np.append(kept, -1)
         position = None if constant is None else int(np.searchsorted(kept, constant))
-        return cls(kept, centre[chosen], scale[chosen], position, aliased, layout.outputs)
+        return cls(kept, centre[chosen], scale[chosen], position, aliased, layout.outputs, layout.likelihood)
 
     def standardise(self, rows: Rows, index: Index = slice(None), columns: Index = slice(None)) -> np.ndarray:
         """Some of the kept columns of some rows, as a new array."""

@@ -164,8 +164,13 @@ def _descend(problem: "_Problem", rough: bool) -> tuple[np.ndarray, np.ndarray, 
             if size < enough or (step.interior and rough and problem.first.likelihood.least_squares):
                 problem.known[(x + move).tobytes()] = problem.at(x)
                 return x + move, move, "converged"
-            if size < _SETTLED or (step.interior and problem.at_edge(step)):
+            if size < _SETTLED:
                 return x + move, move, "converged"
+            if step.interior and problem.at_edge(step):
+                # They go the rest of the way at once, unless rounding spoils the loss out there.
+                far = x + np.where(np.abs(move) > 0.5, 15 * move, move)
+                sound = 0 <= step.value - _risk(problem, far) < 10 * step.predicted
+                return far if sound else x + move, move, "converged"
             if step.predicted >= _FLAT:
                 continue
             if not step.interior and np.linalg.norm(problem.but_nuisance(problem.gradient(x))) > _SETTLED:

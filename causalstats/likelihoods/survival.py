@@ -25,6 +25,7 @@ class Survival(Likelihood):
 
     Attributes
     ----------
+    censors : whether any time is censored
     starts, ends : (pieces,) an increment is spread evenly between them. They are equal for a single event time.
     reference : (pieces,) the increments that all samples have in common, on average 1 for each unit of time at risk. A
         level is the logarithm of the events observed over those that these expect.
@@ -36,6 +37,7 @@ class Survival(Likelihood):
     needs_level = True
     link_name = "log"
     setting_names = ("starts", "ends", "reference")
+    censors = True
     starts = ends = reference = np.ones(1)
 
     @property
@@ -101,13 +103,22 @@ class Survival(Likelihood):
     def score(self, y: np.ndarray) -> np.ndarray:
         """(rows,) minus the log of the cumulative hazard at the event, or its expectation after a censored time.
 
-        Under proportional hazards this is the linear predictor plus noise, so linear summaries can stand for it.
+        Under proportional hazards this is the linear predictor plus noise, so a learner can be fitted to it.
         """
-        hazard, jumps = self.cumulative(y), (self.starts == self.ends) * self.nuisance[0]
-        hazard = np.clip(hazard - y[:, 0] * jumps[y[:, 1].astype(np.intp)] / 2, 1e-12, 700.0)
+        hazard = np.minimum(self._midway(y), 700.0)
         score, censored = -np.log(hazard), y[:, 0] == 0
         score[censored] -= np.exp(hazard[censored]) * special.exp1(hazard[censored])
         return score
+
+    def variables(self, y: np.ndarray) -> np.ndarray:
+        """(rows, 2): the event, and the time on the scale on which covariates shift it. A marker may follow either."""
+        variables = np.column_stack([y[:, 0], np.log(self._midway(y) / self.reference[0])])
+        return variables if self.censors else variables[:, 1:]
+
+    def _midway(self, y: np.ndarray) -> np.ndarray:
+        """The cumulative hazard, halfway up an event's own jump, and never 0."""
+        jumps = (self.starts == self.ends) * self.nuisance[0]
+        return np.maximum(self.cumulative(y) - y[:, 0] * jumps[y[:, 1].astype(np.intp)] / 2, self.nuisance[0, 0] / 8)
 
     # The baseline, in closed form.
 

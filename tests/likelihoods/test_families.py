@@ -96,8 +96,8 @@ def test_counts_without_overdispersion_get_poissons_fit():
     data["y"] = rng.binomial(10, 1 / (1 + np.exp(-0.3 * data.x)))
     ours = cs.ERM.from_formula("y ~ x", data, "site", family="negative_binomial").fit()
     theirs = smf.poisson("y ~ x", data).fit(disp=False)
-    assert ours.nuisance["alpha"] < 1e-6
-    assert_allclose([*ours.params, *ours.bse], [*theirs.params, *theirs.bse], rtol=1e-5)
+    assert ours.nuisance["alpha"] < 1e-8
+    assert_allclose([*ours.params, *ours.bse], [*theirs.params, *theirs.bse], rtol=1e-6)
 
 
 @pytest.mark.parametrize("cov_type", ["nonrobust", "HC1"])

@@ -8,6 +8,7 @@ import numpy as np
 from causalstats.data import Basis, Design, Rows
 from causalstats.data.moments import Moments
 from causalstats.inference.blocks import Block
+from causalstats.likelihoods.survival import Survival
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,9 +39,7 @@ class Scatter:
         else:
             moments = design.reduce(partial(_moments, design.basis, len(masses)), Moments.merge)
             roots, means = moments.root, moments.mean
-        return cls(
-            (roots.mT @ roots)[None], means[None], design.samples.counts[None], masses[None], design.layout.outputs
-        )
+        return cls((roots.mT @ roots)[None], means[None], design.samples.counts[None], masses[None], _outputs(design))
 
     @classmethod
     def of_block(cls, block: Block) -> "Scatter":
@@ -50,7 +49,7 @@ class Scatter:
             block = replace(block, population=replace(population, standardised=values))
         masses, means = block.means()
         within = block.grams() - (masses[..., None] * means)[..., :, None] * means[..., None, :]
-        return cls(within, means, block.sizes(), masses, design.layout.outputs)
+        return cls(within, means, block.sizes(), masses, _outputs(design))
 
     def __len__(self) -> int:
         return len(self.within)
@@ -85,7 +84,7 @@ class Scatter:
 
 
 def variables(basis: Basis, rows: Rows) -> np.ndarray:
-    """(rows, q): the standardised columns, any offset, and the outcome or an indicator for each of its classes."""
+    """(rows, q): the standardised columns, any offset, and the outcome, or several numbers that stand for it."""
     return np.hstack([basis.standardise(rows), _last_variables(basis, rows)])
 
 
@@ -97,7 +96,13 @@ def combined(basis: Basis, rows: Rows, vectors: np.ndarray) -> np.ndarray:
 
 def _in_basis(design: Design) -> bool:
     """Whether the variables are just the basis' columns and outcome."""
-    return design.likelihood.least_squares or (design.layout.outputs == 1 and not design.layout.offsets)
+    likelihood = design.likelihood
+    return likelihood.least_squares or not (likelihood.outputs > 1 or likelihood.censored or design.layout.offsets)
+
+
+def _outputs(design: Design) -> int:
+    likelihood = design.likelihood
+    return 1 + int(likelihood.censors) if isinstance(likelihood, Survival) else likelihood.outputs
 
 
 def _moments(basis: Basis, count: int, rows: Rows) -> Moments:
@@ -107,7 +112,9 @@ def _moments(basis: Basis, count: int, rows: Rows) -> Moments:
 
 def _last_variables(basis: Basis, rows: Rows) -> np.ndarray:
     outcome = basis.outcome(rows)[:, None]
-    if basis.outputs > 1:
+    if isinstance(basis.likelihood, Survival):
+        outcome = basis.likelihood.variables(rows.outcome(basis.likelihood))
+    elif basis.outputs > 1:
         outcome = outcome == np.arange(1, basis.outputs + 1)
     offset = () if rows.offset is None else (rows.offset[:, None],)
     return np.hstack([*offset, outcome])
