@@ -1,7 +1,8 @@
 """A design: the rows of a problem, and the summaries that fits work from."""
 
 import operator
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from importlib import import_module
@@ -90,6 +91,15 @@ class Design:
     @property
     def in_memory(self) -> bool:
         return all(isinstance(part, Rows) for part in self.parts)
+
+    @property
+    def perishable(self) -> bool:
+        """Whether the rows are held by a Dask cluster, and so are lost when it closes."""
+        return (
+            not self.in_memory
+            and "distributed" in sys.modules
+            and bool(sys.modules["distributed"].futures_of(self.parts))
+        )
 
     def reduce(self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
         """One pass over the rows: summarise each part, and merge the summaries."""
@@ -193,6 +203,19 @@ class Design:
         """This design, with what has been computed of another that has the same observations."""
         vars(self).update({name: own for name, own in vars(other).items() if name in _SUMMARIES})
         return self
+
+    def each_sample(self) -> Iterator["Design"]:
+        """For each sample, the design with only its rows, on this basis. Dask's parts are gathered if they are few."""
+        numbers = np.arange(len(self.samples))
+        if self.in_memory or self.nobs * (len(self.layout.names) + 1) <= limits.GATHERED_CELLS:
+            order = np.argsort(self.rows.sample, kind="stable")
+            places = np.split(order, self.rows.lengths(len(numbers)).cumsum()[:-1])
+            designs = (replace(self, parts=(self.rows.take(own),)) for own in places)
+        else:
+            designs = (self.mapped(lambda rows, own=own: rows.take(rows.sample == own)) for own in numbers)  # type: ignore[misc]
+        for number, design in enumerate(designs):
+            samples = replace(self.samples, counts=self.samples.counts * (numbers == number))
+            yield replace(design, samples=samples, used=()).on_basis_of(self)
 
     def without(self, sample: int) -> "Design":
         """The same problem with one sample fewer. The others' summaries are kept, not computed again."""

@@ -1,7 +1,7 @@
 """What a result can say of the environments beyond its estimate. Each part is computed when it is first asked for."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -10,8 +10,10 @@ from causalstats.environments.invariance import SetFit
 from causalstats.environments.task import Task
 from causalstats.exceptions import ConvergenceError, IdentificationError
 from causalstats.inference.hypothesis import TestResult
+from causalstats.inference.optimum import pieces_of
 from causalstats.inference.points import Profile
-from causalstats.likelihoods import maximise
+from causalstats.likelihoods.fitting import maximise_over
+from causalstats.likelihoods.pieces import Piece
 from causalstats.solvers.algebra import pseudo_inverse
 
 
@@ -39,7 +41,12 @@ class Diagnostics:
 
     @cached_property
     def invariance_test(self) -> TestResult:
-        return self.set_fit.test if self.set_fit else TestResult.unavailable("the regression has no finite estimate")
+        try:
+            return (
+                self.set_fit.test if self.set_fit else TestResult.unavailable("the regression has no finite estimate")
+            )
+        except OSError:
+            return TestResult.unavailable("the Dask DataFrame can no longer be read")
 
     @cached_property
     def own_fits(self) -> np.ndarray:
@@ -88,8 +95,7 @@ def _own_fits(task: Task, columns: np.ndarray, own_levels: bool, inflation: floa
 
 def _least_squares(design: Design, columns: np.ndarray, extra: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each environment's coefficients (E, 1, k), their information, and its noise variance."""
-    exog, endog = np.pad(design.roots[:, :, columns], [(0, 0), (0, 0), (0, int(extra))]), design.roots[:, :, -1:]
-    exog[:, 0, len(columns) :] = np.sqrt(design.moments.weight)[:, None]
+    exog, endog = _roots(design, columns, extra), design.roots[:, :, -1:]
     hessians = exog.mT @ exog
     inverses, ranks = pseudo_inverse(hessians)
     own, df = inverses @ (exog.mT @ endog), design.samples.counts - ranks
@@ -97,18 +103,16 @@ def _least_squares(design: Design, columns: np.ndarray, extra: bool) -> tuple[np
 
 
 def _maximum_likelihood(design: Design, columns: np.ndarray, extra: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    rows, likelihood, count = design.rows, design.likelihood, len(design.samples)
+    likelihood, count = design.likelihood, len(design.samples)
     own = np.full((count, likelihood.outputs, len(columns) + extra), np.nan)
     hessians, scales = np.zeros((count, own[0].size, own[0].size)), np.ones(count)
-    order = np.argsort(rows.sample, kind="stable")
-    for sample, at in enumerate(np.split(order, np.searchsorted(rows.sample[order], np.arange(1, count)))):
-        part = rows.take(at)
-        exog = np.pad(design.basis.standardise(part, columns=columns), ((0, 0), (0, int(extra))), constant_values=1.0)
-        _, lengths, axes = np.linalg.svd(exog, full_matrices=False)
-        axes = axes[lengths > 1e-7 * lengths.max(initial=0)]
-        if part.nobs <= len(axes) * likelihood.outputs:
+    for sample, (root, alone) in enumerate(zip(_roots(design, columns, extra), design.each_sample(), strict=True)):
+        _, lengths, axes = np.linalg.svd(root, full_matrices=False)
+        axes, nobs = axes[lengths > 1e-7 * lengths.max(initial=0)], design.samples.counts[sample]
+        if nobs <= len(axes) * likelihood.outputs:
             continue
-        found = maximise(likelihood, exog @ axes.T, part.outcome(likelihood), part.weights_at(), part.offset)
+        pieces = pieces_of(alone, columns, np.ones(count), absorb=False)
+        found = maximise_over(likelihood, pieces.mapped(partial(_along, axes), len(axes)), None)
         if found.converged:
             own[sample] = found.coefficients @ axes
             size, back = found.coefficients.size, np.kron(np.eye(likelihood.outputs), axes)
@@ -116,5 +120,18 @@ def _maximum_likelihood(design: Design, columns: np.ndarray, extra: bool) -> tup
             hessian = found.expansion.profiled[:size, :size] - (0.0 if profile is None else profile.explained)
             hessians[sample] = back.T @ hessian @ back
             if likelihood.dispersion == "estimated":
-                scales[sample] = found.expansion.pearson / (part.nobs - len(axes))
+                scales[sample] = found.expansion.pearson / (nobs - len(axes))
     return own, hessians, scales
+
+
+def _roots(design: Design, columns: np.ndarray, extra: bool) -> np.ndarray:
+    """For each environment, a few rows with the cross-products of its columns."""
+    exog = np.pad(design.roots[:, :, columns], [(0, 0), (0, 0), (0, int(extra))])
+    exog[:, 0, len(columns) :] = np.sqrt(design.moments.weight)[:, None]
+    return exog
+
+
+def _along(axes: np.ndarray, piece: Piece) -> Piece:
+    """With the columns, and any extra one of ones, turned onto some axes."""
+    width = piece.exog.shape[1]
+    return replace(piece, exog=piece.exog @ axes[:, :width].T + axes[:, width:].sum(axis=1))

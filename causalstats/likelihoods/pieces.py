@@ -64,6 +64,16 @@ class Pieces:
             groups,
         )
 
+    def mapped(self, change: Callable[[Piece], Piece], width: int) -> "Pieces":
+        """The same rows with other columns."""
+        return Pieces(
+            lambda summarise, merge: self.reduce(lambda piece: summarise(change(piece)), merge),
+            lambda nth: change(self.every(nth)),
+            self.rows,
+            width,
+            self.groups,
+        )
+
 
 def piece_rows(width: int, outputs: int, sums: int) -> int:
     """How many rows to take at a time. A piece has no fewer than the number of sums that it makes for each column."""
