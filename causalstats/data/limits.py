@@ -11,8 +11,8 @@ SAMPLES = 20_000
 """Environments."""
 CLASSES = 100
 """Classes of a multinomial outcome."""
-SUMMARY_CELLS = 100_000_000
-"""Environments times coefficients squared."""
+SUMMARY_CELLS = 30_000_000
+"""Environments times coefficients squared. At this size a fit and its summary take under 2 GB."""
 DESIGN_CELLS = 2_100_000_000
 """Rows times columns of a design that a formula builds in memory."""
 GATHERED_CELLS = 50_000_000

@@ -5,7 +5,8 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from causalstats.data import Design
+from causalstats.data import Basis, Design
+from causalstats.data.rows import Index, in_batches
 from causalstats.environments.invariance import SetFit
 from causalstats.environments.task import Task
 from causalstats.exceptions import ConvergenceError, IdentificationError
@@ -78,11 +79,19 @@ def _own_fits(task: Task, columns: np.ndarray, own_levels: bool, inflation: floa
     """(2, environments, outputs, columns of the layout)."""
     design, basis = task.design, task.design.basis
     extra = own_levels and basis.intercept is None  # The level is then a column of ones that is not reported.
-    fit = _least_squares if design.likelihood.least_squares else _maximum_likelihood
-    own, hessians, scales = fit(design, columns, extra)
-    inverses = pseudo_inverse(hessians)[0]
+    if design.likelihood.least_squares:
+        batches = in_batches(np.arange(len(design.samples)), design.roots[0].size)
+        fits = (_least_squares(design, columns, extra, batch) for batch in batches)
+        return np.concatenate([_in_units(basis, columns, inflation, *own) for own in fits], axis=1)
+    return _in_units(basis, columns, inflation, *_maximum_likelihood(design, columns, extra))
+
+
+def _in_units(
+    basis: Basis, columns: np.ndarray, inflation: float, own: np.ndarray, hessians: np.ndarray, scales: np.ndarray
+) -> np.ndarray:
+    inverses, extra = pseudo_inverse(hessians)[0], own.shape[-1] - len(columns)
     covariances = inverses * (scales * inflation)[:, None, None]
-    matrix = np.kron(np.eye(basis.outputs), np.pad(basis.matrix[:, columns], ((0, 0), (0, int(extra)))))
+    matrix = np.kron(np.eye(basis.outputs), np.pad(basis.matrix[:, columns], ((0, 0), (0, extra))))
     # A column that is constant in an environment, or a level that is absent, leaves some coefficients undetermined.
     lengths = np.linalg.norm(matrix, axis=1)
     determined = np.linalg.norm(matrix - matrix @ inverses @ hessians, axis=2) <= 1e-4 * lengths
@@ -93,12 +102,12 @@ def _own_fits(task: Task, columns: np.ndarray, own_levels: bool, inflation: floa
     return found.reshape(2, len(own), basis.outputs, -1)
 
 
-def _least_squares(design: Design, columns: np.ndarray, extra: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each environment's coefficients (E, 1, k), their information, and its noise variance."""
-    exog, endog = _roots(design, columns, extra), design.roots[:, :, -1:]
+def _least_squares(design: Design, columns: np.ndarray, extra: bool, batch: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Some environments' coefficients (E, 1, k), their information, and their noise variances."""
+    exog, endog = _roots(design, columns, extra, batch), design.roots[batch, :, -1:]
     hessians = exog.mT @ exog
     inverses, ranks = pseudo_inverse(hessians)
-    own, df = inverses @ (exog.mT @ endog), design.samples.counts - ranks
+    own, df = inverses @ (exog.mT @ endog), design.samples.counts[batch] - ranks
     return own.mT, hessians, np.sum((endog - exog @ own) ** 2, axis=(1, 2)) / np.where(df > 0, df, np.nan)
 
 
@@ -124,10 +133,10 @@ def _maximum_likelihood(design: Design, columns: np.ndarray, extra: bool) -> tup
     return own, hessians, scales
 
 
-def _roots(design: Design, columns: np.ndarray, extra: bool) -> np.ndarray:
+def _roots(design: Design, columns: np.ndarray, extra: bool, batch: Index = slice(None)) -> np.ndarray:
     """For each environment, a few rows with the cross-products of its columns."""
-    exog = np.pad(design.roots[:, :, columns], [(0, 0), (0, 0), (0, int(extra))])
-    exog[:, 0, len(columns) :] = np.sqrt(design.moments.weight)[:, None]
+    exog = np.pad(design.roots[batch][:, :, columns], [(0, 0), (0, 0), (0, int(extra))])
+    exog[:, 0, len(columns) :] = np.sqrt(design.moments.weight[batch])[:, None]
     return exog
 
 

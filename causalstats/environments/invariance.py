@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -37,7 +38,6 @@ class SetFit:
         columns = task.varying(columns) if own_levels else columns
         return cls(task, columns, regress(task.design, "nonrobust", columns, absorb=own_levels))
 
-    @cached_property
     def scores(self) -> Scores:
         fit, design = self.fit, self.task.design
         point = Point(self.columns, fit.coefficients, curvature=True, levels=fit.levels, likelihood=fit.likelihood)
@@ -47,9 +47,7 @@ class SetFit:
     def risk(self) -> float:
         """The mean deviance, which for least squares is the mean squared error."""
         design = self.task.design
-        deviance = (
-            self.fit.dispersion * self.fit.df_resid if design.likelihood.least_squares else 2 * self.scores.loss.sum()
-        )
+        deviance = self.fit.dispersion * self.fit.df_resid if design.likelihood.least_squares else 2 * self._read.loss
         return float(deviance / design.moments.weight.sum() * design.basis.scale[-1] ** 2)
 
     @property
@@ -59,29 +57,45 @@ class SetFit:
     @property
     def errors(self) -> np.ndarray:
         """Robust standard errors in the caller's units, with 0 for the columns left out."""
-        covariance = self.task.design.basis.to_covariance(
-            sandwich(self.fit.bread, self.scores.variance()), self.columns
-        )
+        covariance = self.task.design.basis.to_covariance(sandwich(self.fit.bread, self._read.variance), self.columns)
         return np.sqrt(np.abs(np.nan_to_num(covariance.diagonal())))
 
     @property
     def inflation(self) -> float:
         """How many times more the scores vary than the model says, on average; at least 1."""
-        trace = np.sum(self.fit.bread * self.scores.by_sample.sum(axis=0)) if self.columns.size else 0.0
+        trace = np.sum(self.fit.bread * self._read.apart) if self.columns.size else 0.0
         return max(float(trace) / max(len(self.fit.bread) * self.fit.scale, _PERFECT), 1.0)
 
-    @cached_property
+    @property
     def test(self) -> TestResult:
         """The least weighted sum of the environments' squared scores that any common coefficients reach."""
-        if not self.columns.size:
-            return TestResult.unavailable("no slope is left to compare")
-        scores, counts = self.scores, self.task.design.samples.counts
-        if scores.cells is None:
-            variances = scores.by_sample[None]
-        else:
-            variances, counts = cluster_variances(scores.cells, scores.cells.sums[None], len(counts))
-        perfect = np.array([self.fit.dispersion < _PERFECT])
-        return hansen(scores.total[None], scores.hessian[None], variances, counts, perfect)[0]
+        return self._read.test
+
+    @cached_property
+    def _read(self) -> "_Read":
+        scores, counts = self.scores(), self.task.design.samples.counts
+        test = TestResult.unavailable("no slope is left to compare")
+        if self.columns.size:
+            if scores.cells is None:
+                variances = scores.by_sample[None]
+            else:
+                variances, counts = cluster_variances(scores.cells, scores.cells.sums[None], len(counts))
+            perfect = np.array([self.fit.dispersion < _PERFECT])
+            (test,) = hansen(scores.total[None], scores.hessian[None], variances, counts, perfect)
+        apart = scores.by_sample.sum(axis=0) if scores.cells is None else scores.cells.sums.T @ scores.cells.sums
+        return _Read(test, float(scores.loss.sum()), scores.variance(), apart)
+
+
+class _Read(NamedTuple):
+    """What is kept of the scores, which take two matrices for each environment.
+
+    ``variance`` is that of their total, and ``apart`` the same if the environments are taken to be independent.
+    """
+
+    test: TestResult
+    loss: float
+    variance: np.ndarray
+    apart: np.ndarray
 
 
 def hansen(

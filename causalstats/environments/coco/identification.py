@@ -158,10 +158,11 @@ def rank_check(task: Task, inflation: float) -> dict[str, bool]:
     combination of columns that the instruments do not move leaves that column out, so that removing the column loses
     no such combination. Their number comes from Bartlett's tests on the canonical correlations.
     """
-    forced, grams = task.terms.forced, task.design.grams[:, :-1, :-1]
+    forced = task.terms.forced
     checked = [column for column in forced.tolist() if column != task.design.basis.intercept]
     if not task.design.likelihood.least_squares or not 0 < len(checked) <= _MOST_RANK_CHECKS:
         return {}
+    grams = task.design.grams[:, :-1, :-1]
     precision, ranks = pseudo_inverse(grams[:, forced[:, None], forced])
     moved = np.sum(grams[:, :, forced] @ precision @ grams[:, forced], axis=0)
     total = grams.sum(axis=0) + 1e-11 * task.design.moments.weight.sum() * np.eye(task.width)

@@ -109,7 +109,7 @@ def by_coefficients(window: Window, alpha: float) -> Iterator[Accepted]:
     """CoCo's invariance test, which suits every family and allows for clusters."""
     task, numbers = window.task, window.numbers
     if task.design.likelihood.least_squares and task.design.samples.clustered and len(numbers) > 2:
-        cells = SetFit.of(task, window.columns).scores.cells
+        cells = SetFit.of(task, window.columns).scores().cells
         if cells is not None and cells.sums.size * len(window.columns) <= _MOST_CLUSTER_CELLS:
             yield from _from_clusters(window, numbers[1:], alpha)
             numbers = numbers[:1]  # The empty set may have no column at all.
