@@ -42,10 +42,12 @@ class Spread:
         errors, between = ratio(scores, curvatures), np.zeros(len(bread))
         change, relative = Change.among(errors, precisions), precisions
         for _ in range(_STEPS * bool((varies := change.pvalue < _LEVEL).any())):
-            # Newton steps to Paule and Mandel's variance, at which Cochran's Q equals its df.
-            gaps = errors - ratio(np.sum(relative * errors, axis=0), relative.sum(axis=0))
-            statistic, slope = np.sum(relative * gaps**2, axis=0), np.sum((relative * gaps) ** 2, axis=0)
-            between = np.maximum(between + varies * ratio(statistic, slope) * (ratio(statistic, change.df) - 1), 0.0)
+            # Fisher's scoring of the restricted likelihood, which an environment with a few events cannot sway.
+            total = relative.sum(axis=0)
+            gaps, squares = errors - ratio(np.sum(relative * errors, axis=0), total), np.sum(relative**2, axis=0)
+            slope = np.sum((relative * gaps) ** 2, axis=0) - total + ratio(squares, total)
+            information = squares - 2 * ratio(np.sum(relative**3, axis=0), total) + ratio(squares, total) ** 2
+            between = np.maximum(between + varies * ratio(slope, information), 0.0)
             relative = precisions / (1 + between * precisions)
         df = np.maximum(ratio(relative.sum(axis=0) ** 2, np.sum(relative**2, axis=0)) - 1, 1.0)
         return cls(np.sqrt(between), between * np.sum(shares**2, axis=0), np.where(between > 0, df, np.inf))
