@@ -10,14 +10,15 @@ import numpy as np
 import pandas as pd
 
 from causalstats.data import Design, Inputs, Rows, Source, caller_scope
+from causalstats.environments.coco.flexible import screen
 from causalstats.environments.estimator import Estimator
 from causalstats.environments.leave_one_out import leave_one_out
 from causalstats.environments.task import Task
 from causalstats.exceptions import DataError, IdentificationWarning, OptionError, clear_failures, listed, reject_unknown
 from causalstats.inference.goodness import in_observations
+from causalstats.learners import PredictorResults, Screen, classifies, fit_learner, is_learner, linear_predictor
 from causalstats.likelihoods import Likelihood
-from causalstats.networks import NetworkEstimator, NetworkResults, fit_network
-from causalstats.predictors import Predictor
+from causalstats.networks import NetworkEstimator, fit_network
 from causalstats.progress import long_call
 from causalstats.results import plots
 
@@ -39,7 +40,8 @@ class Model:
     exogenous : names, formula terms or positions of columns known not to be effects of the outcome or confounded with
         it. CoCo, ICP and EILLS always keep them, as they do an intercept; the other estimators keep every column.
     family : "gaussian", "binomial", "poisson", "multinomial", or a ``causalstats.Likelihood``
-    predictor : ``causalstats.MLP`` or another ``causalstats.Predictor``, in place of a linear model
+    predictor : in place of a linear model: ``causalstats.MLP``, another ``causalstats.Predictor``, or for CoCo and ERM
+        any scikit-learn regressor or classifier. A classifier implies the binomial or the multinomial family.
     weights : (rows,) sampling weights, whose scale changes nothing
     clusters : (rows,) labels of groups whose rows are dependent. They make "CR2" the default ``cov_type``.
         Two columns, such as firm and year, cluster the rows in both ways.
@@ -62,7 +64,7 @@ class Model:
         exogenous: Any = None,
         *,
         family: str | Likelihood = "gaussian",
-        predictor: Predictor | None = None,
+        predictor: Any = None,
         weights: Any = None,
         clusters: Any = None,
         freq_weights: Any = None,
@@ -83,7 +85,7 @@ class Model:
         exogenous: Any = None,
         *,
         family: str | Likelihood = "gaussian",
-        predictor: Predictor | None = None,
+        predictor: Any = None,
         weights: Any = None,
         clusters: Any = None,
         freq_weights: Any = None,
@@ -132,7 +134,7 @@ class Model:
             estimator, task = self._linear(options)
             design, predict = task.design, partial(_predict_linear, estimator, task.exogenous)
         else:
-            design, predict = self._inputs.design, partial(_predict_network, self.estimator, self._network(options))
+            design, predict = self._inputs.design, partial(_predict_flexible, self.estimator, self._flexible(options))
         with clear_failures():
             return leave_one_out(design, predict, n_jobs, progress)
 
@@ -141,12 +143,17 @@ class Model:
         return self.estimator(**{name: value for name, value in options.items() if name not in _SHARED})
 
     @long_call("reading")
-    def _read(self, inputs: Inputs, exogenous: Any, predictor: Predictor | None) -> None:
+    def _read(self, inputs: Inputs, exogenous: Any, predictor: Any) -> None:
         name = type(self).__name__
         if inputs.sources[0].env is None:
             raise DataError("env is None; give each row's environment, such as its site, year or condition.")
         if predictor is not None and self.network is None:
             raise OptionError(f"{name} is linear by definition; CoCo, ERM, IRM, VREx and RVP take a predictor.")
+        if is_learner(predictor) and self.network and self.network.penalty and not self.network.searches:
+            raise OptionError(f"{name} needs gradients, so it takes MLP(); CoCo and ERM take a scikit-learn learner.")
+        if is_learner(predictor) and classifies(predictor) and inputs.family == "gaussian":
+            inputs = replace(inputs, family="multinomial")
+            inputs = replace(inputs, family="binomial") if len(inputs.design.layout.classes) == 2 else inputs
         if self.estimator.least_squares_only and not inputs.likelihood.least_squares:
             raise OptionError(f"{name} is defined for least squares; for family={inputs.family!r} use CoCo or ICP.")
         inputs = replace(inputs, absorb=self.estimator.absorbs_levels and predictor is None)
@@ -161,7 +168,8 @@ class Model:
     def _fit(self, cov_type: str | None, cov_kwds: Keywords, **options: Any) -> Any:
         options = _given({"cov_type": cov_type, "cov_kwds": cov_kwds, **options})
         if self._predictor is not None:
-            return self._network(options)(self._inputs.design)
+            with clear_failures():
+                return self._flexible(options)(self._inputs.design)
         with clear_failures(), long_call(type(self).__name__, show=options.get("progress", True)):
             estimator, task = self._linear(options)
             estimate = estimator.estimate(task)
@@ -182,12 +190,11 @@ class Model:
         design, cov_type = inputs.for_covariance(options.get("cov_type"), options.get("cov_kwds"))
         return estimator, Task(design, cov_type, self._known(design))
 
-    def _network(self, options: dict[str, Any]) -> Callable[[Design], NetworkResults]:
+    def _flexible(self, options: dict[str, Any]) -> Callable[[Design], PredictorResults]:
         if "cov_type" in options or "cov_kwds" in options:
             raise OptionError("A fit with a predictor has no coefficients, so cov_type and cov_kwds do not apply.")
-        assert self._predictor is not None and self.network is not None
-        known = self._known(self._inputs.design)
-        return partial(fit_network, predictor=self._predictor, estimator=self.network, exogenous=known, **options)
+        assert self.network is not None
+        return partial(_fit_flexible, self._predictor, self.network, self._known(self._inputs.design), options)
 
 
 class PenalisedModel(Model):
@@ -257,12 +264,18 @@ def _predict_linear(
     return estimate.likelihood or design.likelihood, eta if rows.offset is None else eta + rows.offset[:, None]
 
 
-def _predict_network(
-    estimator: type[Estimator], fit: Callable[[Design], NetworkResults], design: Design, rows: Rows
+def _fit_flexible(
+    predictor: Any, estimator: NetworkEstimator, exogenous: tuple[int, ...], options: dict[str, Any], design: Design
+) -> PredictorResults:
+    rule: Screen | None = partial(screen, design, exogenous) if estimator.searches else None
+    if is_learner(predictor):
+        return fit_learner(design, predictor, estimator.name, rule, **options)
+    return fit_network(design, predictor, estimator, exogenous, rule, **options)
+
+
+def _predict_flexible(
+    estimator: type[Estimator], fit: Callable[[Design], PredictorResults], design: Design, rows: Rows
 ) -> tuple[Likelihood, np.ndarray]:
     if estimator.compares_environments:
         _check_environments(design, linear=False)
-    likelihood, mean = design.likelihood, fit(design)._mean(rows.exog, rows.offset)
-    if likelihood.categorical:
-        mean = np.clip(mean, 1e-15, 1 - 1e-15)
-    return likelihood, np.log(mean[:, 1:] / mean[:, :1]) if mean.ndim == 2 else likelihood.link(mean)[:, None]
+    return design.likelihood, linear_predictor(design.likelihood, fit(design)._mean(rows.exog, rows.offset))

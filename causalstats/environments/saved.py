@@ -10,6 +10,7 @@ import pandas as pd
 from causalstats.environments.coco.results import CoCoResults
 from causalstats.environments.results import EnvironmentResults
 from causalstats.environments.rivals.icp import ICPResults
+from causalstats.learners.saved import SELECTION
 from causalstats.results.saved import REGRESSION, TEST, VECTOR
 from causalstats.storage import Kind
 from causalstats.storage.schema import (
@@ -96,17 +97,9 @@ _EXAMINED = Frame("examined sets", "sets", [
     Field("invariant", FLAG, "Whether it counts as invariant"),
     Field("chosen", FLAG, "Whether it is the fit's"),
 ])
-_SELECTION = Frame("selection", "terms", index="term", columns=[
-    Field("term", TEXT, "The term's name"),
-    Field("status", OneOf("cause", "adjusted for", "in doubt", "spurious", "weak", "left out"), "Its status"),
-    Field("evidence", Numbers(), "The evidence that it is spurious"),
-    Field("pooled_estimate", Numbers(), "The coefficient of its leading column under pooling"),
-    Field("column", TEXT, "That column"),
-    Field("reason", TEXT, "The reason for the status"),
-])
 COCO = Kind("coco", CoCoResults, base=ENVIRONMENTS, was=["CoCoResults"], build=_with_diagnostics(CoCoResults),
             check=_check_coco, fields=[
-    Field("selection", _SELECTION, "Why each term was kept or left out", attribute="table", was=_old_selection),
+    Field("selection", SELECTION, "Why each term was kept or left out", attribute="table", was=_old_selection),
     Field("pooled_params", VECTOR, "The pooled regression's estimates", attribute="pooled", was=_filled(np.nan)),
     Field("spread", Numbers("coefficients", least=0), "Each effect's standard deviation between environments",
           attribute="spreads", was=_filled(0.0)),

@@ -1,25 +1,22 @@
 """A trained network with the evidence about it."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import special
 
 from causalstats.inference.hypothesis import TestResult
-from causalstats.networks.preparation import Environments
+from causalstats.learners.residual_tests import invariance_test
 from causalstats.networks.problem import TrainingProblem, pooled
-from causalstats.networks.residual_tests import invariance_test
 from causalstats.networks.training import Run, weight_decay
 
 LEVEL = 0.01
 """The level at which a candidate fails the invariance test."""
 LEAST_GAIN = 0.002
 """The share of a constant's risk that a fit must remove."""
-APPROXIMATION = 0.01
-"""The share of a constant's risk by which two networks differ even when there is no noise."""
+_APPROXIMATION = 0.01  # The share of a constant's risk by which two networks differ even when there is no noise.
 _PRICE = 100  # In log risk, of one unit of the test's statistic per row.
-_TRANSFERS = 1.1  # The factor by which a shift of the causes may raise even the true risk.
-_POWER = 4  # A new environment may lie much further off than the training ones lie from each other.
 _TOLERATED = 0.001  # A network's own approximation error leaves about this much of the statistic per row.
 
 
@@ -29,14 +26,12 @@ class Candidate:
 
     Attributes
     ----------
-    stage : "screen" for a quick fit on some inputs, "refit" for the full fit on them, "ERM" or "penalised"
+    stage : "refit" for ERM on the inputs that CoCo's rule kept, "ERM" or "penalised"
     used : (inputs,) which inputs the network sees
     risk : on the held-out rows, or on the training rows if there are none
     gain : the share of a constant's risk that it removes
     violation : the price of failing the invariance test, in log risk
     decay : the weight decay that it was trained with
-    transfer : the factor by which the risk rises in environments that were left out of training, where measured
-    caveat : why a searched set may pass the test only for want of power
     """
 
     stage: str
@@ -50,8 +45,6 @@ class Candidate:
     status: str
     validation: float
     decay: float
-    transfer: float = np.nan
-    caveat: str = ""
 
     @property
     def usable(self) -> bool:
@@ -62,15 +55,9 @@ class Candidate:
         return self.test.pvalue < LEVEL
 
     @property
-    def sound(self) -> bool:
-        """Whether it passes the test, and does about as well in environments that it was not trained on."""
-        return self.usable and not self.rejected and self.transfer < _TRANSFERS
-
-    @property
     def score(self) -> float:
         """Lower is better."""
-        charges = self.violation + _POWER * np.log(np.fmax(self.transfer / _TRANSFERS, 1))
-        return float(np.log(self.risk + APPROXIMATION) + charges) if self.usable else np.inf
+        return float(np.log(self.risk + _APPROXIMATION) + self.violation) if self.usable else np.inf
 
 
 def assess(
@@ -80,14 +67,12 @@ def assess(
     used: np.ndarray,
     penalty: float = 0.0,
     least_gain: float = LEAST_GAIN,
-    tested: Environments | None = None,
 ) -> Candidate:
-    """Measure a fit. The invariance test uses the held-out rows, unless others are given as ``tested``."""
-    measured, tested = problem.held_out or problem.training, tested or problem.held_out
+    """Measure a fit. The invariance test uses the held-out rows."""
+    measured, tested = problem.held_out or problem.training, problem.held_out
     with np.errstate(all="ignore"):
         risk = pooled(problem.risks(fit.params, measured), measured)
-        outputs = [problem.outputs(fit.params, rows) for rows in tested]
-        test = invariance_test(problem.likelihood, outputs, tested, with_inputs=not penalty)
+        test = invariance_test(problem.likelihood, partial(problem.outputs, fit.params), tested, used & (not penalty))
         validation = np.nan if problem.validation is None else problem.validation_score(fit.params)[0]
     gain = 1 - risk / max(problem.constant_risk(measured), 1e-12)
     excess = (test.statistic - special.chdtri(test.df, LEVEL)) / sum(map(len, tested)) if test.df else 0.0

@@ -10,7 +10,7 @@ from causalstats.networks.options import PENALTY_OPTIONS, TrainingOptions
 
 @dataclass(frozen=True)
 class NetworkEstimator:
-    """A name, a penalty at a weight of 1 or None, and whether sets of inputs are searched before a penalty is tried."""
+    """A name, a penalty at a weight of 1 or None, and whether CoCo's search comes before any penalty."""
 
     name: str
     penalty: WeightedPenalty | None = None

@@ -3,31 +3,33 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
 from autograd import grad
 from scipy import special
-from tqdm.auto import tqdm
 
-from causalstats.data import Design, Layout, Rows
+from causalstats.data import Design, Rows
 from causalstats.exceptions import DataError, IdentificationWarning, OptionError, listed
+from causalstats.learners import Screen, Train
+from causalstats.learners.held_out import Environments, importance, performance, split, subsample
 from causalstats.likelihoods import maximise
 from causalstats.networks import result_tables
 from causalstats.networks.estimators import NetworkEstimator
 from causalstats.networks.options import TrainingOptions
-from causalstats.networks.preparation import Environments, Scaling, read_validation, split, subsample
+from causalstats.networks.preparation import Scaling, read_validation
 from causalstats.networks.problem import TrainingProblem, forward, with_offset
 from causalstats.networks.results import NetworkResults, fingerprint
+from causalstats.networks.training import Patience, train
 from causalstats.networks.tuning import Choice, tune
 from causalstats.networks.validation_tuning import as_trained
 from causalstats.predictors import MLP, Parameters, Predictor
+from causalstats.progress import long_call
 from causalstats.solvers.locks import LOCK
 
-_POOR_TRANSFER = 1.25
-_MOST_COMPARED = 20  # Inputs up to which the environments' moments are compared.
-_CLEAR_VIOLATION = 0.2
+_QUICK, _QUICK_ROWS = Patience(steps=150, wait=20, tolerance=0.02), 5000
 
 
 def fit_network(
@@ -35,6 +37,7 @@ def fit_network(
     predictor: Predictor,
     estimator: NetworkEstimator,
     exogenous: Sequence[int] = (),
+    screen: Screen | None = None,
     **given: Any,
 ) -> NetworkResults:
     """Train and tune ``predictor``.
@@ -49,24 +52,35 @@ def fit_network(
             f"A predictor cannot be trained with {listed(likelihood.nuisance_names)} of this family unknown."
         )
     scaling = Scaling.of(design)
-    with tqdm(desc=estimator.name, unit=" steps", delay=2, leave=False, disable=not options.progress) as bar:
-        problem = _problem(design, predictor, scaling, exogenous, options, bar)
-        choice = tune(as_trained(problem), estimator, _term_numbers(layout, scaling), len(layout.classes))
-    chosen, alike = choice.chosen, _alike_note(problem, estimator)
     risk_unit = scaling.outcome_scale ** (2 if likelihood.least_squares else 1)
-    params, unit = chosen.fit.params, problem.baseline * risk_unit
-    if not np.array_equal(chosen.used, scaling.used):
-        problem = problem.with_inputs(lambda inputs: inputs * chosen.used)
-    trained = as_trained(problem)
+    with long_call(estimator.name, show=options.progress):
+        problem = _problem(design, predictor, scaling, exogenous, options)
+        searches = options.search and not options.sets_penalty and len(problem.training) > 1
+        screening = screen(_quick_training(problem, scaling), options.seed) if screen and searches else None
+        kept = scaling.used & screening.kept[scaling.positions] if screening else None
+        choice = tune(as_trained(problem), estimator, scaling.used, kept)
+        chosen, params = choice.chosen, choice.chosen.fit.params
+        if not np.array_equal(chosen.used, scaling.used):
+            problem = problem.with_inputs(lambda inputs: inputs * chosen.used)
+        outputs, trained = partial(problem.outputs, params), as_trained(problem)
+        terms = {name: np.flatnonzero(np.isin(scaling.positions, own)) for name, own in layout.terms.items()}
+        terms = {name: inputs for name, inputs in terms.items() if inputs.size}
+        rises, clear = importance(
+            likelihood, outputs, problem.held_out or problem.training, terms, chosen.used, options.seed, risk_unit
+        )
+    if kept is None or chosen.penalty or not np.array_equal(chosen.used, kept):
+        screening = None
+    if cautions := [screening.caution] if screening and screening.caution else []:
+        warnings.warn(cautions[0], IdentificationWarning, stacklevel=5)
     names = np.array(layout.names, dtype=object)[scaling.positions]
-    scaling = replace(scaling, used=chosen.used)
-    results = NetworkResults(
+    return NetworkResults(
         estimator=estimator.name,
         layout=layout,
         samples=design.samples,
-        notes=(*alike, *_notes(choice, estimator, trained)),
+        notes=(*cautions, *_notes(choice, estimator, trained)),
+        table=screening.table(clear) if screening else None,
         parameters={name: array.copy() for name, array in params.items()},
-        scaling=scaling,
+        scaling=replace(scaling, used=chosen.used),
         architecture=predictor if type(predictor) is MLP else type(predictor).__name__,
         predictor=predictor,
         fingerprint=fingerprint(predictor, params, len(names)),
@@ -75,12 +89,27 @@ def fit_network(
         reason=choice.reason,
         candidates=result_tables.candidates(choice, names, trained.baseline * risk_unit, options),
         history=result_tables.history(choice, trained.baseline * risk_unit),
-        performance=result_tables.performance(problem, params, design, unit),
-        importance=result_tables.importance(problem, params, layout, scaling, unit),
+        performance=performance(design, outputs, problem.training, problem.held_out, risk_unit),
+        importance=rises,
         invariance_test=chosen.test,
         seed=options.seed,
+        training=design,
     )
-    return replace(results, fitted=results._mean(design.rows.exog, design.offset))
+
+
+def _quick_training(problem: TrainingProblem, scaling: Scaling) -> Train:
+    """Short runs on a few thousand rows, which are enough for the rule."""
+    dtype = problem.training[0].exog.dtype
+
+    def trained(rows: Rows, columns: np.ndarray) -> Any:
+        own = replace(scaling, used=scaling.used & columns[scaling.positions])
+        rows = own.rows(rows.take(slice(_QUICK_ROWS)), dtype)
+        watched, rest = (rows.take(part) for part in (slice(len(rows) // 5 + 1), slice(len(rows) // 5 + 1, None)))
+        quick = replace(problem, training=[rest], held_out=[watched], validation=None)
+        params = train(quick, quick.start, patience=_QUICK).params
+        return lambda new: own.mean(problem.likelihood, quick.outputs(params, own.rows(new, dtype)))
+
+    return trained
 
 
 def _problem(
@@ -89,13 +118,12 @@ def _problem(
     scaling: Scaling,
     exogenous: Sequence[int],
     options: TrainingOptions,
-    bar: Any,
 ) -> TrainingProblem:
     layout, likelihood = design.layout, design.likelihood
     splitting, starting = np.random.default_rng(options.seed).spawn(2)
     start = _initialize(predictor, len(scaling.positions), layout.outputs, starting)
     dtype = next(iter(start.values())).dtype
-    training, held_out = split(design, scaling, options.holdout, dtype, splitting)
+    training, held_out = split(design.rows.expanded(), options.holdout, splitting, partial(scaling.rows, dtype=dtype))
     _check_predictor(predictor, start, training[0].exog[:7], layout.outputs)
     outcomes = Rows.stack([replace(rows, exog=rows.exog[:, :0]) for rows in training])
     if np.ptp(outcomes.endog) == 0:
@@ -119,14 +147,13 @@ def _problem(
         baseline=float(np.average(losses, weights=outcomes.weights_at())),
         exogenous=np.isin(scaling.positions, list(exogenous)),
         options=options,
-        bar=bar,
     )
 
 
 def _initialize(predictor: Predictor, inputs: int, outputs: int, rng: np.random.Generator) -> Parameters:
     if isinstance(predictor, type) or not isinstance(predictor, Predictor):
         raise OptionError(
-            f"predictor={predictor!r} must be an instance such as MLP(), with the methods "
+            f"predictor={predictor!r} must be an instance: of a scikit-learn model, of MLP, or of a class with "
             "initialize(n_inputs, n_outputs, rng) and __call__(params, inputs)."
         )
     start = predictor.initialize(inputs, outputs, rng)
@@ -150,37 +177,24 @@ def _check_predictor(predictor: Predictor, start: Parameters, inputs: np.ndarray
         ) from error
 
 
-def _term_numbers(layout: Layout, scaling: Scaling) -> np.ndarray:
-    """For each input, the number of its term, or -1 if it is constant."""
-    numbers = np.empty(len(layout.names), dtype=int)
-    for number, columns in enumerate(layout.terms.values()):
-        numbers[list(columns)] = number
-    return np.where(scaling.used, numbers[scaling.positions], -1)
-
-
 def _notes(choice: Choice, estimator: NetworkEstimator, problem: TrainingProblem) -> list[str]:
     """What should make the reader doubt the fit. The gravest are also warnings."""
     chosen, notes = choice.chosen, []
     if not choice.converged:
         notes.append("Training did not converge: the fit was still improving at its last step. Raise steps=.")
-        warnings.warn(notes[-1], RuntimeWarning, stacklevel=5)
+        warnings.warn(notes[-1], RuntimeWarning, stacklevel=6)
     if problem.held_out and not _beats_constant(problem, chosen.fit.params, len(choice.candidates)):
         notes.append("The held-out rows do not show that this fit predicts better than a constant.")
-        warnings.warn(notes[-1], IdentificationWarning, stacklevel=5)
-    doubts = []
+        warnings.warn(notes[-1], IdentificationWarning, stacklevel=6)
     if chosen.rejected:
-        doubts.append(f"the held-out rows reject invariance (p = {chosen.test.pvalue:.2g})")
-    elif chosen.violation > _CLEAR_VIOLATION:
-        doubts.append("the training and held-out rows together reject invariance")
-    if chosen.transfer > _POOR_TRANSFER:
-        doubts.append(f"its risk is {chosen.transfer:.1f} times as high in environments left out of training")
-    if chosen.caveat:
-        doubts.append(chosen.caveat)
-    if doubts:
-        notes.append(f"The predictor may do worse in a new environment: {', and '.join(doubts)}.")
+        notes.append(
+            "The predictor may do worse in a new environment: the held-out rows reject invariance "
+            f"(p = {chosen.test.pvalue:.2g})."
+        )
+        # The rule allows environments to differ in their level and their effects, and a penalty does not.
         tuned = estimator.penalty and problem.validation is None and not problem.options.weights
-        if tuned and (chosen.violation or chosen.caveat or chosen.transfer > _POOR_TRANSFER):
-            warnings.warn(notes[-1], IdentificationWarning, stacklevel=5)
+        if tuned and chosen.violation and chosen.stage != "refit":
+            warnings.warn(notes[-1], IdentificationWarning, stacklevel=6)
     if problem.options.criterion == "balanced_accuracy":
         notes.append(
             "All classes were given the same weight in training, so the probabilities are those for equally common "
@@ -202,32 +216,6 @@ def _notes(choice: Choice, estimator: NetworkEstimator, problem: TrainingProblem
     else:
         notes.append("No rows were held out, so importance is measured on the training rows.")
     return notes
-
-
-def _alike_note(problem: TrainingProblem, estimator: NetworkEstimator) -> list[str]:
-    """Warn if default CoCo had nothing to go on."""
-    tuned = estimator.searches and problem.validation is None and not problem.options.weights
-    if not tuned or problem.training[0].exog.shape[1] > _MOST_COMPARED or not _alike(subsample(problem.training, 5000)):
-        return []
-    note = (
-        "The environments are too alike to tell causes from spurious inputs: the means, variances and covariances of "
-        "the inputs and the outcome do not differ between them. The kept inputs need not be causes."
-    )
-    warnings.warn(note, IdentificationWarning, stacklevel=5)
-    return [note]
-
-
-def _alike(environments: Environments) -> bool:
-    """An analysis of variance of each column and each product of two, with Bonferroni's correction."""
-    values = np.vstack([np.column_stack([rows.exog, rows.endog]) for rows in environments]).astype(float)
-    values = np.column_stack([np.ones(len(values)), values - values.mean(axis=0)])
-    left, right = np.triu_indices(values.shape[1])
-    products = values[:, left] * values[:, right]
-    products -= products.mean(axis=0)
-    sizes = np.array([len(rows) for rows in environments])
-    sums = np.add.reduceat(products, np.cumsum(sizes) - sizes)
-    statistics = (1 / sizes) @ sums**2 / (products.var(axis=0) + 1e-12)
-    return bool(special.chdtrc(len(sizes) - 1, statistics.max()) * len(statistics) > 0.01)
 
 
 def _beats_constant(problem: TrainingProblem, params: Parameters, tries: int) -> bool:

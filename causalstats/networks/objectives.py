@@ -17,7 +17,7 @@ from autograd import value_and_grad
 
 from causalstats.data import Rows
 from causalstats.exceptions import OptionError, listed
-from causalstats.networks.preparation import Environments
+from causalstats.learners.held_out import Environments
 from causalstats.networks.problem import TrainingProblem, forward, with_offset
 from causalstats.predictors import Parameters
 

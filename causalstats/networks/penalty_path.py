@@ -7,9 +7,10 @@ import numpy as np
 
 from causalstats.data import Rows
 from causalstats.exceptions import OptionError
+from causalstats.learners.held_out import subsample
+from causalstats.learners.screening import NARROW
 from causalstats.networks.candidates import LEAST_GAIN, Candidate, assess
 from causalstats.networks.objectives import WeightedPenalty, layer_names
-from causalstats.networks.preparation import NARROW, subsample
 from causalstats.networks.problem import TrainingProblem, evaluate
 from causalstats.networks.training import Patience, batch_size, train
 from causalstats.predictors import MLP, Parameters
@@ -69,7 +70,6 @@ def penalised_path(problem: TrainingProblem, penalty: WeightedPenalty, erm: Cand
     least_gain = max(LEAST_GAIN, _LEAST_SHARE * erm.gain)
     path = []
     for weight in weights:
-        problem.bar.set_postfix_str(f"penalty {weight:g}", refresh=False)
         weighted = replace(penalty, weight=weight)
         fit = train(own, start if warm or rank else problem.start, weighted, Patience(wait=20) if rank else None)
         start = fit.params

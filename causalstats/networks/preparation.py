@@ -4,16 +4,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from causalstats.data import Design, Layout, Rows, columns, frames
 from causalstats.data.endog import coded
 from causalstats.exceptions import DataError, OptionError, listed
-
-Environments = list[Rows]
-"""One set of rows for each environment, shuffled, so that its first rows are a random sample."""
-NARROW = 100
-"""Up to this many inputs are taken for variables that may be causes one by one; more, for pixels or features."""
+from causalstats.likelihoods import Likelihood
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +52,10 @@ class Scaling:
         inputs *= self.used / self.scale
         return inputs.astype(dtype, copy=False)
 
+    def mean(self, likelihood: Likelihood, eta: np.ndarray) -> np.ndarray:
+        """The mean response in the outcome's units."""
+        return self.outcome_centre + self.outcome_scale * likelihood.mean(eta.astype(float))
+
     def rows(self, rows: Rows, dtype: Any) -> Rows:
         endog = (rows.endog - self.outcome_centre) / self.outcome_scale
         weights = rows.weights_at().astype(dtype)
@@ -77,40 +76,6 @@ def _centre_and_scale(values: np.ndarray, weights: np.ndarray) -> tuple[float, f
     differs = np.abs(values) > 4e-16 * abs(median)
     scale = np.sqrt(np.average(values[differs] ** 2, weights=weights[differs])) if differs.any() else 0.0
     return float(median + np.average(values, weights=weights)), float(scale)
-
-
-def split(
-    design: Design, scaling: Scaling, holdout: float, dtype: Any, rng: np.random.Generator
-) -> tuple[Environments, Environments]:
-    """Hold out a share of each environment's rows, or of its clusters.
-
-    Environments and clusters are taken in order of appearance, so that their labels do not affect the draws.
-    """
-    rows = design.rows.expanded()  # The observations that one row counts are held out one by one.
-    # One order for all environments holds out a cluster that spans several of them everywhere, as far as possible.
-    units = np.arange(len(rows)) if rows.clusters is None else pd.factorize(rows.clusters)[0]
-    priority = rng.permutation(units.max() + 1)[units]
-    training, held_out = [], []
-    for index in pd.Series(rows.sample).groupby(pd.factorize(rows.sample)[0]).indices.values():
-        rank = np.unique(priority[index], return_inverse=True)[1]
-        count = rank.max() + 1
-        if holdout and count < 2:
-            raise DataError(
-                f"The environment {listed([design.samples.labels[rows.sample[index[0]]]])} has one "
-                f"{'row' if rows.clusters is None else 'cluster'}, so none can be held out. Merge it with another."
-            )
-        index, held = index[np.argsort(rank, kind="stable")], np.count_nonzero(rank < np.ceil(holdout * count))
-        own = scaling.rows(rows.take(index), dtype)
-        training.append(own.take(slice(held, None)))
-        held_out += [own.take(slice(held))] if held else []
-    return training, held_out
-
-
-def subsample(environments: Environments, most: int) -> Environments:
-    """About ``most`` rows, shared equally among the environments that are large enough."""
-    if sum(map(len, environments)) <= most:
-        return environments
-    return [rows.take(slice(max(most // len(environments), 20))) for rows in environments]
 
 
 def read_validation(validation: Any, layout: Layout) -> Rows:

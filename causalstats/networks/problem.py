@@ -8,9 +8,9 @@ import autograd.numpy as anp
 import numpy as np
 
 from causalstats.data import Rows
+from causalstats.learners.held_out import Environments, is_right
 from causalstats.likelihoods import Likelihood
 from causalstats.networks.options import TrainingOptions
-from causalstats.networks.preparation import Environments
 from causalstats.predictors import Parameters, Predictor
 
 _BLOCK = 16_384
@@ -26,7 +26,6 @@ class TrainingProblem:
     constant : (outputs,) the best constant output on the training rows
     baseline : its risk there. Risks are divided by it, so that a penalty's weight means the same in every family.
     exogenous : (inputs,) which inputs are known to be exogenous
-    bar : the progress bar
     stops_early : whether a run may return a checkpoint before its last
     """
 
@@ -40,7 +39,6 @@ class TrainingProblem:
     baseline: float
     exogenous: np.ndarray
     options: TrainingOptions
-    bar: Any
     stops_early: bool = True
 
     def with_inputs(self, transform: Callable[[np.ndarray], np.ndarray]) -> "TrainingProblem":
@@ -63,15 +61,6 @@ class TrainingProblem:
     def constant_outputs(self, rows: Rows) -> np.ndarray:
         return with_offset(np.tile(self.constant, (len(rows), 1)), rows)
 
-    def net_of_offset(self, rows: Rows) -> Rows:
-        """For least squares, which knows no offset: the working response and weights at the best constant."""
-        if rows.offset is None or self.likelihood.categorical:
-            return rows
-        eta = self.constant_outputs(rows)
-        curvature = np.maximum(self.likelihood.curvature(eta, rows.endog)[:, 0, 0], 1e-12)
-        response = self.likelihood.residual(eta, rows.endog)[:, 0] / curvature
-        return replace(rows, endog=response, weights=rows.weights_at() * curvature, offset=None)
-
     def risk(self, eta: Any, rows: Rows) -> Any:
         """The weighted mean loss relative to the baseline, in ``autograd.numpy``."""
         weights = rows.weights_at()
@@ -84,24 +73,16 @@ class TrainingProblem:
         """The pooled risk of the best constant on the training rows."""
         return pooled([self.risk(self.constant_outputs(rows), rows) for rows in environments], environments)
 
-    def accuracy(self, eta: np.ndarray, rows: Rows) -> float:
-        """The share of rows whose likeliest class is right."""
-        return float(np.average(_is_right(eta, rows), weights=rows.weights_at()))
-
     def validation_score(self, params: Parameters) -> tuple[float, float]:
         """The user's criterion on the validation rows, signed so that lower is better, and its standard error."""
         rows, criterion = self.validation, self.options.criterion
         assert rows is not None
         eta, shares = self.outputs(params, rows), np.ones(len(rows))
-        values = self.likelihood.loss(eta, rows.endog) / self.baseline if criterion == "risk" else -_is_right(eta, rows)
+        values = self.likelihood.loss(eta, rows.endog) / self.baseline if criterion == "risk" else -is_right(eta, rows)
         if criterion == "balanced_accuracy":
             shares /= np.bincount(rows.endog.astype(int))[rows.endog.astype(int)]
         score = np.average(values, weights=shares)
         return float(score), float(np.linalg.norm(shares * (values - score)) / shares.sum())
-
-
-def _is_right(eta: np.ndarray, rows: Rows) -> np.ndarray:
-    return (np.column_stack([np.zeros(len(eta)), eta]).argmax(axis=1) == rows.endog).astype(float)
 
 
 def with_offset(outputs: Any, rows: Rows) -> Any:

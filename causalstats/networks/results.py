@@ -1,40 +1,29 @@
 """The result of a network fit."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from causalstats.exceptions import DataError, OptionError, whole_number
-from causalstats.inference.hypothesis import TestResult
+from causalstats.exceptions import OptionError
+from causalstats.learners.results import SHOWN, PredictorResults, title
 from causalstats.likelihoods import as_likelihood
 from causalstats.networks.preparation import Scaling
 from causalstats.networks.problem import evaluate
 from causalstats.predictors import MLP, Parameters, Predictor
-from causalstats.results import Record, Summary, Table, plots
+from causalstats.results import Table, plots
 from causalstats.results.summary import pvalue_cell
 
-_SHOWN = 12
 _BLOCK = 16_384
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class NetworkResults(Record):
-    """A fitted predictor, with the evidence on how it will do in a new environment.
-
-    A network's weights are not identified, so there are no standard errors. Risk is half the mean deviance: half the
-    mean squared error, or the cross-entropy.
+class NetworkResults(PredictorResults):
+    """A fitted network. See ``PredictorResults`` for the attributes that it shares with a scikit-learn learner.
 
     Attributes
     ----------
-    performance : DataFrame
-        Rows, risk and accuracy in each environment, for its training rows and its held-out rows.
-    invariance_test : TestResult
-        Whether the held-out residuals behave alike in all environments.
-    importance : Series
-        The rise in held-out risk when a term is shuffled. It is exactly 0 for a term that was left out.
     candidates : DataFrame
         Every network that was trained, its evidence and its status. ``reason`` says why one was chosen.
     history : DataFrame
@@ -67,55 +56,7 @@ class NetworkResults(Record):
     reason: str
     candidates: pd.DataFrame
     history: pd.DataFrame
-    performance: pd.DataFrame
-    importance: pd.Series
-    invariance_test: TestResult
-    seed: int
     predictor: Predictor | None = None
-    fitted: np.ndarray | None = None
-
-    @property
-    def inputs(self) -> list[str]:
-        """The columns that the predictions depend on."""
-        return [self.layout.names[at] for at in self.scaling.positions[self.scaling.used]]
-
-    @property
-    def causes(self) -> list[str]:
-        """``inputs``, under the name that a linear fit gives them."""
-        return self.inputs
-
-    def __getattr__(self, name: str) -> NoReturn:
-        if name in (
-            "params",
-            "bse",
-            "tvalues",
-            "pvalues",
-            "cov_params",
-            "conf_int",
-            "t_test",
-            "wald_test",
-            "bootstrap",
-        ):
-            raise AttributeError(f"A network has no coefficients, and so no {name}; see importance and performance.")
-        raise AttributeError(f"'NetworkResults' object has no attribute {name!r}")
-
-    def predict(
-        self, exog: Any = None, context: Mapping[str, Any] | None = None, *, offset: Any = None, exposure: Any = None
-    ) -> Any:
-        """The mean response for new rows, or for the rows used in the fit.
-
-        It is a probability for a binomial outcome, and has one column for each class of a multinomial one. Frames are
-        read by column name, and a row with a missing value gives NaN. The other arguments are those of a linear fit.
-        """
-        if exog is not None:
-            matrix, index = self.layout.encode(exog, context)
-            shift, family = self.layout.offset_of(exog, offset, exposure), (context or {}).get("family")
-            return self._response(self._mean(matrix, shift, family), index)
-        if offset is not None or exposure is not None:
-            raise OptionError("offset= and exposure= belong to new rows; pass those too.")
-        if self.fitted is None:
-            raise DataError("This result holds no rows; pass the data to predict from.")
-        return self.fitted.copy()
 
     def with_predictor(self, predictor: Predictor) -> "NetworkResults":
         """Give a loaded result your own predictor again, since a saved file holds no code.
@@ -130,36 +71,6 @@ class NetworkResults(Record):
                 f"This predictor does not reproduce the saved outputs; pass the same {self.architecture} as in the fit."
             ) from error
         return replace(self, predictor=predictor)
-
-    def summary(self) -> Summary:
-        """Performance by environment, the inputs that matter most, and the candidates, as a statsmodels Summary."""
-        test = self.invariance_test
-        facts = [
-            *self._facts(),
-            ("Predictor", _described(self.architecture)),
-            ("Inputs used", f"{len(self.inputs)} of {len(self.scaling.positions)}"),
-            ("Penalty", f"{self.penalty:g}"),
-            ("Converged", self.converged),
-            ("Seed", self.seed),
-            ("Invariance chi2", f"{test.statistic:.2f} ({test.df} df)"),
-            ("Invariance p", pvalue_cell(test.pvalue)),
-        ]
-        risk = "held_out_risk" if "held_out_risk" in self.performance else "training_risk"
-        worst = self.performance[self.performance[risk].rank(method="first", ascending=False) <= _SHOWN]
-        worst = worst.rename(columns=lambda name: name.replace("training_", "train ").replace("held_out_", "held "))
-        tables = [
-            Table.of_facts(facts, f"{self.estimator} Network Results"),
-            Table.from_frame(
-                worst.rename(columns=lambda name: name.replace("uracy", ".")),
-                _title("Environments", self.performance, "highest risk"),
-            ),
-            Table.from_frame(
-                self.importance.nlargest(_SHOWN).to_frame("rise in risk when shuffled"),
-                _title("Inputs", self.importance, "most important"),
-            ),
-            self._candidate_table(),
-        ]
-        return Summary(tables, [self.reason, *self.notes, *self._data_notes()])
 
     def plot_history(self, ax: Any = None) -> Any:
         """Draw the objective and the risks against the training step, and return the matplotlib axes."""
@@ -181,20 +92,18 @@ class NetworkResults(Record):
         plots.legend(ax)
         return ax
 
-    def plot_importance(self, top: int = 20, ax: Any = None) -> Any:
-        """Draw the ``top`` most important terms as bars, and return the matplotlib axes."""
-        shown = self.importance.nlargest(whole_number("top", top, 1))
-        ax = plots.axes(ax, (6.4, 1.2 + 0.28 * len(shown)))
-        inputs = set(self.inputs)
-        used = [any(self.layout.names[at] in inputs for at in self.layout.terms[term]) for term in shown.index]
-        bars = ax.barh(range(len(shown)), shown.to_numpy())
-        ax.bar_label(bars, ["" if own else "not used" for own in used], padding=3, color="0.4")
-        ax.set_yticks(range(len(shown)), [plots.text(term) for term in shown.index])
-        ax.set(ylim=(len(shown) - 0.5, -0.5), xlabel="Rise in risk when the input is shuffled")
-        return ax
+    @property
+    def _used(self) -> np.ndarray:
+        return np.isin(np.arange(len(self.layout.names)), self.scaling.positions[self.scaling.used])
+
+    def _facts(self) -> list[tuple[str, Any]]:
+        own = [("Predictor", _described(self.architecture)), ("Penalty", f"{self.penalty:g}")]
+        return [*super()._facts(), *own, ("Converged", self.converged)]
+
+    def _own_notes(self) -> list[str]:
+        return [self.reason, *self.notes]
 
     def _mean(self, matrix: np.ndarray, offset: np.ndarray | None = None, family: Any = None) -> np.ndarray:
-        """Predictions in the outcome's units, from columns in the caller's."""
         predictor = self.predictor or self.architecture
         if isinstance(predictor, str):
             raise OptionError(
@@ -210,12 +119,12 @@ class NetworkResults(Record):
             eta += (offset[:, None] - scaling.offset_centre) / (
                 scaling.outcome_scale if likelihood.least_squares else 1
             )
-        mean = scaling.outcome_centre + scaling.outcome_scale * likelihood.mean(eta)
-        mean[np.isnan(matrix[:, 0])] = np.nan
+        mean = scaling.mean(likelihood, eta)
+        mean[np.isnan(matrix).any(axis=1)] = np.nan
         return mean
 
-    def _candidate_table(self) -> Table:
-        shown = self.candidates.sort_values(["chosen", "score"], ascending=[False, True], kind="stable").head(_SHOWN)
+    def _own_tables(self) -> list[Table]:
+        shown = self.candidates.sort_values(["chosen", "score"], ascending=[False, True], kind="stable").head(SHOWN)
         measures = [name for name in shown.filter(regex="risk|transfer|^validation") if shown[name].notna().any()]
         measures += [name for name in shown.filter(like="weight_decay") if shown[name].nunique() > 1]
         rows = [
@@ -228,10 +137,7 @@ class NetworkResults(Record):
             for row in shown.to_dict("records")
         ]
         headers = ["", *(name.removeprefix("weight_").partition("_")[0] for name in measures), "p", "status"]
-        return Table(rows, headers, _title("Candidates", self.candidates, "best"))
-
-    def _weights_note(self) -> str:
-        return "Rows are weighted in training, in every risk and accuracy, and in the invariance test."
+        return [Table(rows, headers, title("Candidates", shown, self.candidates, "best"))] * (len(self.candidates) > 1)
 
 
 def fingerprint(predictor: Predictor, params: Parameters, width: int) -> np.ndarray:
@@ -244,10 +150,6 @@ def _described(architecture: MLP | str) -> str:
     if isinstance(architecture, str):
         return architecture
     return f"{'-'.join(map(str, architecture.hidden))} {architecture.activation}" if architecture.hidden else "linear"
-
-
-def _title(title: str, table: Any, order: str) -> str:
-    return title if len(table) <= _SHOWN else f"{title}: {_SHOWN} of {len(table)}, {order}"
 
 
 def _shortened(text: str, width: int = 38) -> str:

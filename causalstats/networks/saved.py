@@ -4,15 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from causalstats.learners.saved import EVERY_PREDICTOR
 from causalstats.networks.preparation import Scaling
 from causalstats.networks.results import NetworkResults
 from causalstats.predictors import ACTIVATIONS, MLP
-from causalstats.results.saved import EVERY_FIT, TEST
 from causalstats.storage import Kind
 from causalstats.storage.schema import (
     COUNT,
     FLAG,
-    LABEL,
     TEXT,
     Field,
     Frame,
@@ -45,7 +44,6 @@ def _check(results: NetworkResults, sizes: Sizes) -> None:
     require(sizes["inputs"] == inputs > 0, "there must be one input for each column but the intercept")
     shapes = {name: array.shape for name, array in results.parameters.items()}
     require(shapes and (isinstance(mlp, str) or shapes == mlp.shapes(inputs, outputs)), "the parameters do not fit")
-    require(len(results.importance) and {*results.importance.index} <= {*results.layout.terms}, "importance is by term")
     require(results.history["chosen"].any() and results.candidates["chosen"].any(), "no network is the chosen one")
 
 
@@ -75,12 +73,12 @@ _SCALING = Section("scaling", dict, [
     Field("offset_centre", Numbers(finite=True), "What is subtracted from an offset", default=0.0),
 ])
 _CANDIDATES = Frame("candidates", "candidates", [
-    Field("stage", TEXT, "The part of the search that trained it"),
+    Field("stage", TEXT, "The part of the fit that trained it"),
     Field("inputs", TEXT, "The inputs that it uses"),
     Field("penalty", Numbers(), "Its penalty"),
     Field("step", COUNT, "The step at which it stopped"),
     Field("risk", Numbers(), "Its held-out risk"),
-    Field("transfer", Numbers(), "Its risk in environments left out of training, relative to that"),
+    Field("transfer", Numbers(), "Its risk in environments left out of training, relative to that", default=None),
     Field("pvalue", Numbers(), "The p-value of its invariance"),
     Field("score", Numbers(), "What the candidates were ranked by"),
     Field("weight_decay", Numbers(), "Its weight decay", default=None),
@@ -99,17 +97,9 @@ _HISTORY = Frame("history", "checkpoints", [
     Field("worst_held_out_risk", Numbers(), "The highest among the environments", default=None),
     Field("validation_risk", Numbers(), "The risk on the validation rows", default=None),
 ])
-_PERFORMANCE = Frame("performance", "environments", index="environment", columns=[
-    Field("environment", LABEL, "The environment"),
-    Field("training_rows", COUNT, "Its rows for training"),
-    Field("training_risk", Numbers(), "Their risk"),
-    Field("training_accuracy", Numbers(), "Their accuracy", default=None),
-    Field("held_out_rows", COUNT, "Its held-out rows", default=None),
-    Field("held_out_risk", Numbers(), "Their risk", default=None),
-    Field("held_out_accuracy", Numbers(), "Their accuracy", default=None),
-])
 
-NETWORK = Kind("network", NetworkResults, base=EVERY_FIT, was=["NetworkResults"], build=_results, check=_check, fields=[
+NETWORK = Kind("network", NetworkResults, base=EVERY_PREDICTOR, was=["NetworkResults"], build=_results,
+               check=_check, fields=[
     Field("predictor_name", TEXT, "The predictor's name",
           attribute=lambda own: _name(own.architecture), was=lambda old: _name(old["architecture"])),
     Field("mlp", Maybe(_MLP), "Its layers, unless it is the user's own",
@@ -124,9 +114,5 @@ NETWORK = Kind("network", NetworkResults, base=EVERY_FIT, was=["NetworkResults"]
     Field("reason", TEXT, "Why this network was chosen"),
     Field("candidates", _CANDIDATES, "Every network that was trained"),
     Field("history", _HISTORY, "The checkpoints of the chosen one"),
-    Field("performance", _PERFORMANCE, "Risk and accuracy by environment"),
-    Field("importance", Named(Numbers(), series="importance"), "The rise in risk when a term is shuffled"),
-    Field("invariance_test", TEST, "Whether the residuals behave alike in all environments"),
-    Field("seed", COUNT, "The seed"),
 ])
 # fmt: on

@@ -8,10 +8,11 @@ import numpy as np
 from autograd import value_and_grad
 
 from causalstats.data import Rows
+from causalstats.learners.held_out import Environments, subsample
 from causalstats.networks.objectives import WeightedPenalty, objective
-from causalstats.networks.preparation import Environments, subsample
 from causalstats.networks.problem import TrainingProblem, pooled
 from causalstats.predictors import Parameters
+from causalstats.progress import tick
 from causalstats.solvers.locks import LOCK
 from causalstats.solvers.quasi_newton import ValueAndGradient, lbfgs
 from causalstats.solvers.stochastic import adam
@@ -187,7 +188,7 @@ def _checkpoints(
     early = () if noisy else (2, 5) if problem.validation is None else range(30)
     values = []
     for step, (point, value) in enumerate(iterates):
-        problem.bar.update()
+        tick()
         values.append(value)
         last = step == steps or not np.isfinite(value)
         if last or step % every == 0 or step in early:

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from causalstats.data import Rows
+from causalstats.learners.screening import NARROW
 from causalstats.networks.candidates import LEAST_GAIN, Candidate, assess
-from causalstats.networks.preparation import NARROW
 from causalstats.networks.problem import TrainingProblem
 from causalstats.networks.training import batch_size, train, weight_decay
 

@@ -1,6 +1,9 @@
+from functools import partial
+
 import pytest
 
 from causalstats.data import Inputs, Source
+from causalstats.environments.coco.flexible import screen
 from causalstats.networks import ESTIMATORS, fit_network
 from causalstats.predictors import MLP
 from causalstats.simulate.nonlinear import curved_effects
@@ -15,7 +18,9 @@ def fit():
     def fit(task, family="gaussian", estimator="CoCo", predictor=SMALL, source=None, **options):
         columns = {"data": task.exog, "endog": task.endog, "env": task.env} | (source or {})
         design = Inputs([Source("data", **columns)], family).design
-        return fit_network(design, predictor, ESTIMATORS[estimator], **options)
+        known = tuple(options.pop("exogenous", ()))
+        rule = partial(screen, design, known) if estimator == "CoCo" else None
+        return fit_network(design, predictor, ESTIMATORS[estimator], known, rule, **options)
 
     return fit
 

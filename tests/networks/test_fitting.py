@@ -195,9 +195,9 @@ def test_an_unfinished_fit_says_so(fit, task):
     assert not found.converged and "did not converge" in str(found.summary())
 
 
-def test_a_fit_with_no_invariant_set_warns(fit, task):
-    with pytest.warns(IdentificationWarning, match="may do worse"):
-        fit(task, predictor=LINEAR, source={"data": task.exog[["z1"]]})
+def test_a_fit_that_is_not_invariant_says_so(fit, task):
+    found = fit(task, predictor=LINEAR, source={"data": task.exog[["z1"]]}, exogenous=[0])
+    assert any("may do worse" in note for note in found.notes)
 
 
 def test_units_origins_and_labels_change_nothing(fit, task, results):
@@ -275,8 +275,11 @@ def test_a_faulty_predictor_is_refused(fit, task, call, message):
         fit(task, predictor=Faulty())
 
 
+def test_an_environment_of_one_row_is_only_trained_on(fit, task):
+    found = fit(task, source={"env": np.r_[2, task.env[1:]]})
+    assert found.performance.loc[2, ["training_rows", "held_out_rows"]].tolist() == [1, 0] and found.excluded == ["z1"]
+
+
 def test_bad_data_are_refused(fit, task):
-    with pytest.raises(DataError, match="one row"):
-        fit(task, source={"env": np.r_[2, task.env[1:]]})
     with pytest.raises(DataError, match="no column 'y'"):
         fit(task, validation=task.test_exog)

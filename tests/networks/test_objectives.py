@@ -45,7 +45,6 @@ def make(family="gaussian", hidden=(), exogenous=(False, False, False), rows=30)
         1.0,
         np.array(exogenous),
         None,
-        None,
     )
     return SimpleNamespace(problem=TrainingProblem(*fields), params=params, environments=environments)
 

@@ -48,7 +48,7 @@ def test_an_unused_input_has_no_importance_and_no_effect(results, task):
 
 def test_the_summary_gives_the_evidence_and_no_coefficients(results):
     text = str(results.summary())
-    assert all(word in text for word in ("Environments", "Candidates", "chosen", "Invariance p"))
+    assert all(word in text for word in ("Environments", "spurious", "cause", "Invariance p"))
     assert "P>|" not in text and not hasattr(results, "pvalues")
     assert results.candidates["chosen"].sum() == 1 and "<table" in results._repr_html_()
 

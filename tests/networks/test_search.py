@@ -32,21 +32,21 @@ def test_the_causes_are_found_behind_several_descendants(fit, seed):
 
 def test_a_code_that_orders_the_classes_alike_gives_way_to_a_steady_input(fit, coded):
     found = fit(coded, "multinomial", predictor=MLP(), seed=1)
-    assert found.inputs == ["x1", "x2"] and "passed over" in found.reason
+    assert found.inputs == ["x1", "x2"]
 
 
-def test_such_a_code_alone_is_doubted(fit, coded):
-    with pytest.warns(IdentificationWarning, match="while the outcome does not"):
-        fit(coded, "binomial", source={"data": coded.exog[["z1", "z2", "z3"]]})
+def test_such_a_code_alone_leaves_nothing_to_predict_from(fit, coded):
+    with pytest.warns(IdentificationWarning, match="better than a constant"):
+        assert fit(coded, "binomial", source={"data": coded.exog[["z1", "z2", "z3"]]}).inputs == []
 
 
-def test_a_descendant_with_the_same_regression_everywhere_is_doubted(fit):
+def test_a_descendant_with_the_same_regression_everywhere_is_refuted(fit):
     # With a standard normal outcome the slope on z is e / (1 + e^2), which is the same for e and 1 / e.
     rng = np.random.default_rng(0)
     outcome = rng.normal(size=1200)
     task = task_of(outcome, z=rng.normal(np.array([0.5, 2, 0.5])[ENV] * outcome))
-    with pytest.warns(IdentificationWarning, match="effect of the outcome"):
-        assert fit(task, predictor=LINEAR).invariance_test.pvalue > 0.01
+    with pytest.warns(IdentificationWarning, match="better than a constant"):
+        assert fit(task, predictor=LINEAR).excluded == ["z"]
 
 
 def test_a_cause_that_shifts_far_is_kept_without_doubt_under_unequal_noise(fit):

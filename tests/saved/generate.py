@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from sklearn.linear_model import Ridge
 
 import causalstats as cs
 from causalstats.fusion.anchored import recast
@@ -35,6 +36,7 @@ def fits():
         "fusion_binomial": FUSION.run(FUSION.model(dated, "event ~ x + g", family="binomial"), method="lasso"),
         "fusion_estimates": cs.MatrixWeighted.from_estimates((0.3, 0.04), (0.5, 0.0025)).fit(),
         "network": NETWORK.fit(dated, "event ~ scale(x) + g", family="binomial"),
+        "learner": cs.CoCo.from_formula("y ~ x + g + z", data, "site", predictor=Ridge()).fit(),
     }
     levels = data.assign(y=data.y + 3 * data.site + data.site * data.x)
     results["coco_levels"] = COCO.fit(levels, "y ~ x + g + z")
@@ -87,6 +89,8 @@ def numbers(results):
 
 
 def predictions(results):
+    if hasattr(results, "learner"):  # Its file holds no learner; tests/learners gives that back.
+        return results.fingerprint
     if hasattr(results, "predict") and (results.layout.encoder or results.samples.kind == "environment"):
         return results.predict(NEW if results.layout.labelled else NEW[COVARIATES].to_numpy(float))
     return None

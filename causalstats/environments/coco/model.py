@@ -53,11 +53,11 @@ class CoCo(PenalisedModel):
             with ones for the exogenous columns in the second ``a``. ``risk_weight`` or ``start`` implies "plain".
         risk_weight : 0 by default, or 0.1 if no column is known to be exogenous
         start : coefficients, in order or by name; the pooled fit by default
-        **options : with a predictor, the options of a network fit
+        **options : with a predictor, ``seed``, ``holdout`` and ``progress``, and for a network those of its training
 
         Returns
         -------
-        ``CoCoResults``, or ``NetworkResults`` with a predictor
+        ``CoCoResults``, or with a predictor ``LearnerResults`` or ``NetworkResults``
         """
         own = {"sparse": sparse, "search": search, "method": method, "risk_weight": risk_weight, "start": start}
         return self._fit(cov_type, cov_kwds, **own, **options)

@@ -4,8 +4,9 @@ import numpy as np
 
 from causalstats.data import Rows
 from causalstats.inference.hypothesis import TestResult
+from causalstats.learners.held_out import Environments, Outputs
+from causalstats.learners.screening import NARROW
 from causalstats.likelihoods import Likelihood
-from causalstats.networks.preparation import NARROW, Environments
 from causalstats.solvers.sums import group_sums
 
 _MOST_INSTRUMENTS = 12
@@ -13,31 +14,25 @@ _UNITS_PER_MOMENT = 5
 
 
 def invariance_test(
-    likelihood: Likelihood, outputs: list[np.ndarray], environments: Environments, with_inputs: bool = True
+    likelihood: Likelihood, outputs: Outputs, environments: Environments, used: np.ndarray
 ) -> TestResult:
     """Test that the means of u, u'f and u x agree across environments, for the residual u and the output f.
 
-    The moments u x are linear CoCo's conditions. They need ``with_inputs``, since they do not hold for a spurious input
-    that the network is given but has learnt to ignore. Each environment has its own covariance, from its rows or its
-    clusters, so the noise may differ between them.
+    The moments u x are linear CoCo's conditions, for the columns under the mask ``used``. They do not hold for a
+    spurious input that a penalised network is given but has learnt to ignore. Each environment has its own covariance,
+    from its rows or its clusters, so the noise may differ between them.
     """
     if not environments:
         return TestResult.unavailable("no rows were held out")
     if len(environments) < 2:
         return TestResult.unavailable("there is only one environment")
-    instruments = _instruments(outputs, environments) if with_inputs else np.zeros(0, dtype=int)
-    moments = [_moments(likelihood, eta, rows, instruments) for eta, rows in zip(outputs, environments, strict=True)]
-    return _test(moments, environments)
-
-
-def equal_errors_test(likelihood: Likelihood, outputs: list[np.ndarray], environments: Environments) -> TestResult:
-    """Test that the means of the residual and of the loss agree across environments. Unequal noise fails it."""
-    moments = [
-        np.column_stack([likelihood.residual(eta, rows.endog), likelihood.loss(eta, rows.endog)])
-        * rows.weights_at()[:, None]
-        for eta, rows in zip((eta.astype(float) for eta in outputs), environments, strict=True)
-    ]
-    return _test(moments, environments)
+    rows = Rows.stack(environments)
+    eta = outputs(rows).astype(float)
+    residual = likelihood.residual(eta, rows.endog) * rows.weights_at()[:, None]
+    eta -= eta.mean(axis=0)
+    moments = np.column_stack([residual, (residual * eta).sum(axis=1), residual[:, :1] * _instruments(eta, rows, used)])
+    moments /= np.maximum(np.linalg.norm(moments, axis=0), 1e-300)
+    return _test(np.split(moments, np.cumsum([len(own) for own in environments[:-1]])), environments)
 
 
 def _test(moments: list[np.ndarray], environments: Environments) -> TestResult:
@@ -57,21 +52,13 @@ def _test(moments: list[np.ndarray], environments: Environments) -> TestResult:
     return _equal_means([own @ (axes[:, kept] / np.sqrt(variances[kept])) for own in units], masses)
 
 
-def _instruments(outputs: list[np.ndarray], environments: Environments) -> np.ndarray:
+def _instruments(eta: np.ndarray, rows: Rows, used: np.ndarray) -> np.ndarray:
     """The inputs most correlated with a single output. More moments, or those of pixels, only dilute the test."""
-    used = np.flatnonzero(np.any([rows.exog.any(axis=0) for rows in environments], axis=0))
-    if outputs[0].shape[1] > 1 or len(used) > NARROW:
-        return used[:0]
-    inputs = np.concatenate([rows.exog[:, used] for rows in environments])
-    eta = np.concatenate(outputs)[:, 0]
-    strength = np.abs((eta - eta.mean()) @ inputs) / (inputs.std(axis=0) + 1e-6)
-    return used[np.argsort(-strength)[:_MOST_INSTRUMENTS]]
-
-
-def _moments(likelihood: Likelihood, eta: np.ndarray, rows: Rows, instruments: np.ndarray) -> np.ndarray:
-    eta = eta.astype(float)
-    residual = likelihood.residual(eta, rows.endog) * rows.weights_at()[:, None]
-    return np.column_stack([residual, (residual * eta).sum(axis=1), residual[:, :1] * rows.exog[:, instruments]])
+    if eta.shape[1] > 1 or used.sum() > NARROW:
+        return eta[:, :0]
+    inputs = rows.exog[:, used & (np.ptp(rows.exog, axis=0) > 0)].astype(float)
+    inputs -= inputs.mean(axis=0)
+    return inputs[:, np.argsort(-np.abs(eta[:, 0] @ inputs) / inputs.std(axis=0))[:_MOST_INSTRUMENTS]]
 
 
 def _by_unit(values: np.ndarray, rows: Rows) -> np.ndarray:

@@ -1,0 +1,155 @@
+"""CoCo's rule for a flexible predictor: a network, or any scikit-learn learner.
+
+The rule and its search are those of a linear fit, in the two ``Forms``. The predictor adds two things. Its held-out
+prediction from the terms that are beyond suspicion joins the other terms, so that curved effects do not pass for
+changes between environments. And it settles doubts, in environments that it was not trained on. Its residuals in the
+others never clear a term, since it can recognise an environment by that term and learn a rule for each.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from causalstats.data import Design, Rows
+from causalstats.environments.coco import wording
+from causalstats.environments.coco.changes import Change, log_variances, ratio
+from causalstats.environments.coco.forms import Forms, Verdict
+from causalstats.environments.coco.selection import DOUBT
+from causalstats.exceptions import CausalStatsError
+from causalstats.inference.regression import regress
+from causalstats.learners import Screening, Train, linear_predictor
+from causalstats.learners.held_out import mean_and_error
+from causalstats.learners.screening import NARROW
+from causalstats.likelihoods import Likelihood
+from causalstats.solvers.sums import sums_by
+
+_ROUNDS = 2
+
+_ALIKE = (
+    "The environments are too alike to tell causes from spurious inputs: they change none of the terms. The kept "
+    "inputs need not be causes."
+)
+_FAILS_ELSEWHERE = (
+    "It may be an effect of the outcome, and the predictor does clearly better without it in environments that it was "
+    "not trained on."
+)
+_UNJUDGED = "It was not judged, being constant, spanned by others, or among the least predictive of very many."
+
+
+def screen(design: Design, exogenous: tuple[int, ...], train: Train, seed: int) -> Screening:
+    """Judge every term, with at most eight fits of the predictor, each on half of the rows."""
+    forms = Forms.of(design, seed)
+    known, halves = forms.holding(exogenous), _Halves(forms.rows, design.likelihood, train)
+    verdicts = forms.judge(forms.terms, known, ranked=True)
+    alone = {name: own.alone() for name, own in verdicts.items()}
+    suspects = {name for name, own in alone.items() if own.evidence > DOUBT}
+
+    # Effects of the outcome stand in for each other, and can make the causes look spurious. So the search starts again
+    # from the terms that the environments leave alone, or only shift without being refuted for it.
+    untouched = {name for name, own in alone.items() if not own.disturbed} - suspects
+    unrefuted = {name for name, own in verdicts.items() if not own.refuted}
+    settled = forms.without_orphans(known | (untouched | unrefuted) & _with_steady_spread(forms))
+    verdicts |= {name: alone[name] for name in settled & untouched if not verdicts[name].trusted}
+    rounds = 0
+    while rounds < _ROUNDS and not settled.issuperset(forms.terms):
+        found = forms.judge_both(settled, halves.cross_fitted(forms.mask(settled)) if settled else None)
+        verdicts, rounds = verdicts | found, rounds + bool(settled)
+        if len(trusted := {name for name, own in found.items() if own.trusted}) in (0, len(found)):
+            break
+        settled = forms.without_orphans(settled | trusted)
+
+    refuted = forms.with_higher(name for name, own in verdicts.items() if own.refuted)
+    doubted = forms.with_higher(suspects | {name for name, own in verdicts.items() if not own.trusted}) - refuted
+    fails = doubted and halves.fails_elsewhere(~forms.mask(refuted), ~forms.mask(refuted | doubted))
+    reasons = dict.fromkeys(refuted, "It needs a spurious term.") | dict.fromkeys(
+        doubted if fails else (), _FAILS_ELSEWHERE
+    )
+    alike = alone and not reasons and untouched == alone.keys()
+    return Screening(
+        ~forms.mask(reasons), lambda clear: _table(design, verdicts, known, reasons, clear), _ALIKE if alike else ""
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _Halves:
+    """Shuffled rows, each half of which is predicted from the other."""
+
+    rows: Rows
+    likelihood: Likelihood
+    train: Train
+
+    def cross_fitted(self, used: np.ndarray) -> np.ndarray:
+        """Each row's mean response from some columns, by a predictor that has seen neither it nor its cluster."""
+        clusters = self.rows.clusters
+        units = np.arange(len(self.rows)) if clusters is None or np.ptp(clusters) == 0 else pd.factorize(clusters)[0]
+        return self._means(used, units % 2 == 0)
+
+    def fails_elsewhere(self, more: np.ndarray, fewer: np.ndarray) -> bool:
+        """Whether ``more`` columns clearly raise the loss in each half of the environments, trained on the other."""
+        rows, likelihood = self.rows, self.likelihood
+        half = pd.factorize(rows.sample)[0] % 2 == 0
+        etas = (linear_predictor(likelihood, self._means(used, half)) for used in (more, fewer))
+        rises = np.subtract(*(likelihood.loss(eta, rows.endog) for eta in etas))[:, None]
+        return all(
+            mean > 2 * error for mean, error in (mean_and_error(rises[own], rows.take(own)) for own in (half, ~half))
+        )
+
+    def _means(self, used: np.ndarray, half: np.ndarray) -> np.ndarray:
+        means = [self._predicted(self.rows.take(own), self.rows.take(~own), used) for own in (half, ~half)]
+        return np.concatenate(means)[np.argsort(np.argsort(~half, kind="stable"))]
+
+    def _predicted(self, new: Rows, training: Rows, used: np.ndarray) -> np.ndarray:
+        if np.ptp(training.endog) > 0 and np.ptp(training.exog[:, used], axis=0).any():
+            return self.train(training, used)(new)
+        constant = self.likelihood.start(training.endog, training.weights_at())  # Many learners refuse such rows.
+        return self.likelihood.mean(np.tile(constant, (len(new), 1)))
+
+
+def _with_steady_spread(forms: Forms) -> set[str]:
+    """The terms whose variance is the same in all environments."""
+    rows, found = forms.rows, set()
+    counts = rows.lengths(len(forms.design.samples))[:, None]
+    for name in forms.terms:
+        values = rows.exog[:, forms.mask([name])].astype(float)
+        values -= ratio(sums_by(rows.sample, values, len(counts)), counts)[rows.sample]
+        squares = sums_by(rows.sample, values**2, len(counts))
+        if (Change.among(*log_variances(squares, np.broadcast_to(counts - 1, squares.shape))).steady > 0.5).all():
+            found.add(name)
+    return found
+
+
+def _table(
+    design: Design, verdicts: dict[str, Verdict], known: set[str], spurious: dict[str, str], clear: Collection[str]
+) -> pd.DataFrame:
+    """``spurious`` has the reason for each term that is left out, unless its own evidence refutes it."""
+    layout, rows, (estimates, errors) = design.layout, {}, _pooled(design)
+    for name, columns in layout.terms.items():
+        if layout.intercept in columns:
+            continue
+        status, own = "cause" if name in clear else "adjusted for", verdicts.get(name)
+        reason = "It is known to be exogenous." if name in known else _UNJUDGED
+        if own is not None:
+            status, reason = wording._status(own.selection, own.at, name in clear, False)
+        if name in spurious and status != "spurious":
+            status, reason = "spurious", spurious[name]
+        ratios = np.nan_to_num(np.abs(estimates / errors)[:, list(columns)])
+        output, at = np.unravel_index(ratios.argmax(), ratios.shape)
+        evidence = np.nan if own is None else own.evidence
+        rows[name] = (status, evidence, estimates[output, columns[at]], layout.names[columns[at]], reason)
+    table = pd.DataFrame(rows.values(), columns=["status", "evidence", "pooled_estimate", "column", "reason"])
+    return table.set_axis(pd.Index(list(rows), name="term"))
+
+
+def _pooled(design: Design) -> np.ndarray:
+    """(2, outputs, columns): the pooled linear regression's estimates and errors, or NaN if it has none or is wide."""
+    shape = (2, design.layout.outputs, len(design.layout.names))
+    if shape[2] > NARROW + 1:
+        return np.full(shape, np.nan)
+    try:
+        fit, basis = regress(design, "nonrobust"), design.basis
+    except CausalStatsError:
+        return np.full(shape, np.nan)
+    errors = np.sqrt(basis.to_covariance(fit.covariance).diagonal())
+    return np.reshape([basis.to_params(fit.coefficients), np.maximum(errors, 1e-300)], shape)
