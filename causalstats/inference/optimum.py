@@ -226,8 +226,9 @@ def _unless_ones(weights: np.ndarray) -> np.ndarray | None:
 
 def pooled_factor(design: Design, columns: np.ndarray, sample_weights: np.ndarray, within: bool = False) -> np.ndarray:
     """The triangular factor of the weighted ``[columns, outcome]`` over all samples, or about each sample's means."""
-    roots = design.roots[:, int(within) :, np.append(columns, -1)] * np.sqrt(sample_weights)[:, None, None]
-    return triangle(roots.reshape(-1, len(columns) + 1))
+    at, roots = np.append(columns, -1), design.roots[:, int(within) :]
+    sample, row = np.nonzero(roots.any(axis=2))  # A sample with fewer rows than columns fills only some.
+    return triangle(roots[sample, row][:, at] * np.sqrt(sample_weights)[sample, None])
 
 
 def back_substitute(factor: np.ndarray) -> np.ndarray:
