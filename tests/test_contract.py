@@ -102,6 +102,26 @@ def test_predict_goes_by_name(results, data):
     pd.testing.assert_series_equal(results.predict(new), new[NAMES] @ results.params)
 
 
+def test_measures_of_fit_agree_with_the_residuals_or_say_why_not(estimator, results, data):
+    rows = data if estimator in CLASSES else data[data["site"] == 0]
+    pd.testing.assert_series_equal(results.fittedvalues + results.resid, data["y"], check_names=False)
+    assert results.rsquared == pytest.approx(1 - results.resid[rows.index].pow(2).mean() / rows["y"].var(ddof=0))
+    if estimator in (cs.CoCo, cs.ERM):
+        assert results.llf == pytest.approx(-600 * np.log(2 * np.pi * np.e * results.resid.pow(2).mean()))
+    else:
+        with pytest.raises(cs.UndefinedError, match="maximise"):
+            _ = results.llf
+
+
+def test_derived_intervals_are_the_estimators_own(results, data):
+    new = data[:5].drop(columns="site")
+    assert_allclose(results.get_margeff().margeff, results.params[1:])
+    assert_allclose(results.get_margeff().conf_int(0.1), results.conf_int(0.1)[1:])
+    assert_allclose(results.wald_test_terms().table["pvalue"], results.pvalues, atol=1e-9)
+    contrasts = new[NAMES] * ((results.params != 0) | results.bse.isna().all())
+    assert_allclose(results.get_prediction(new).conf_int(), results.t_test(contrasts).conf_int())
+
+
 def test_the_summary_comes_in_every_format(results):
     summary = results.summary()
     assert isinstance(summary, Summary)
@@ -167,3 +187,50 @@ def test_tests_pickle(results):
     single, joint = results.t_test("a = 2, b = -1"), results.wald_test("a = 2, b = -1")
     assert_allclose(pickle.loads(pickle.dumps(single)).conf_int(0.1), single.conf_int(0.1))
     assert str(pickle.loads(pickle.dumps(joint))) == str(joint)
+
+
+FAMILIES = {
+    "negative_binomial": "count",
+    "gamma": "cost",
+    "ordinal": "grade",
+    "survival": "Surv(time, died)",
+    "probit": "died",
+    "binomial": "cases + others",
+}
+
+
+@pytest.fixture(scope="module")
+def outcomes():
+    rng, site = np.random.default_rng(2), np.arange(450) % 3
+    data = pd.DataFrame({"site": site, "treat": rng.integers(0, 2, 450), "a": rng.normal(size=450) * (1 + site / 2)})
+    eta = 0.5 * data["treat"] + 0.4 * data["a"] + np.array([0, 1, -1])[site]
+    time, end, cases = rng.exponential(np.exp(-eta)), rng.uniform(0, 2, 450), rng.binomial(4, 1 / (1 + np.exp(-eta)))
+    data["count"], data["cost"] = rng.poisson(rng.gamma(2, np.exp(eta))), rng.gamma(2, np.exp(eta))
+    data["grade"] = pd.Categorical(np.digitize(eta + rng.logistic(size=450), [-1, 0, 1]), ordered=True)
+    return data.assign(time=np.minimum(time, end), died=1 * (time < end), cases=cases, others=4 - cases)
+
+
+@pytest.mark.parametrize("job", [cs.CoCo, cs.MatrixWeighted])
+@pytest.mark.parametrize("name", FAMILIES)
+def test_every_family_is_summarised_resampled_and_saved(outcomes, job, name, tmp_path):
+    family = sm.families.Binomial(sm.families.links.Probit()) if name == "probit" else name
+    samples = (outcomes, "site") if job is cs.CoCo else (outcomes.query("site == 0"), outcomes.query("site > 0"))
+    results = job.from_formula(f"{FAMILIES[name]} ~ treat + a", *samples, family=family).fit()
+    boot, new = results.bootstrap(reps=6), outcomes[:4]
+    boot.save(tmp_path / "boot.json")
+    loaded = cs.load(tmp_path / "boot.json")
+    assert str(loaded.summary(exponentiate=True)) == str(boot.summary(exponentiate=True))
+    assert str(loaded.results.summary()) == str(results.summary())
+    assert (loaded.results.deviance, loaded.results.df_model) == (results.deviance, results.df_model)
+    assert results.resid.index.sort_values().equals(outcomes.index)
+    for table in (cs.compare({"fit": results, "bootstrap": boot}, exponentiate=False), summary_col([results, boot])):
+        assert f"{results.params['a']:.4f}" in table.as_text()
+    for rows in (new, new.drop(columns="site")):
+        frames = [
+            own.survival_function(rows, [0.1, 0.5]) if name == "survival" else own.get_prediction(rows).summary_frame()
+            for own in (results, loaded.results)
+        ]
+        pd.testing.assert_frame_equal(*frames)
+        estimate, error, low, high = frames[0].to_numpy().T
+        assert (error > 0).all() and (low < high).all()
+        assert job is cs.MatrixWeighted or ((low < estimate) & (estimate < high)).all()

@@ -9,8 +9,9 @@ from causalstats.fusion.intervals import Leaning
 from causalstats.inference import intervals
 from causalstats.inference.hypothesis import critical_value
 from causalstats.inference.resampling import Statistics, independent_units
-from causalstats.results import BootstrapResults, Summary, Table
+from causalstats.results import BootstrapResults, Table
 from causalstats.results.bootstrap import Transform
+from causalstats.results.ratios import shown
 from causalstats.results.summary import interval_headers
 from causalstats.solvers.algebra import ratio
 
@@ -43,20 +44,23 @@ class FusionBootstrap(BootstrapResults):
             df=df,
         )
 
-    def summary(self, alpha: float = 0.05, method: str = "default") -> Summary:
+    def _table(self, alpha: float, method: str, measure: str) -> Table:
         """The default interval stands beside the experiment's estimate, to which it belongs."""
-        summary = super().summary(alpha, method)
         if method != "default" or self._leans:
-            return summary
-        own = self.results.interventional.coefficients, intervals.spread(self.replicates["params_interventional"])
-        limits, error = np.asarray(self.conf_int(alpha)), np.asarray(self.monte_carlo_error(alpha)).max(axis=1)
-        rows = list(
-            zip(self.layout.names, *own, *limits.T, error, self.results.coefficients, self._errors, strict=True)
-        )
-        headers = ["", "experiment", "boot se", *interval_headers(alpha), "MC error", "combined", "boot se"]
+            return super()._table(alpha, method, measure)
+        values = [
+            self.results.interventional.coefficients,
+            self.results.coefficients,
+            *np.asarray(self.conf_int(alpha)).T,
+        ]
+        own, combined, low, high = shown(values, measure)
+        spread, error = intervals.spread(self.replicates["params_interventional"]), self.monte_carlo_error(alpha)
+        columns = [self.layout.names, own, spread, low, high, np.max(error, axis=1), combined, self._errors]
+        rows, name = list(zip(*columns, strict=True)), "se of log" if measure else "boot se"
+        headers = ["", "experiment", name, *interval_headers(alpha), "MC error", "combined", name]
         first = getattr(self.results, "treatment_columns", ())
-        table = Table([rows[at] for at in sorted(range(len(rows)), key=lambda at: at not in first)], headers)
-        return Summary([summary.tables[0], table], summary.notes)
+        rows = [rows[at] for at in sorted(range(len(rows)), key=lambda at: at not in first)]
+        return Table(rows, headers, f"{measure.capitalize()}s" * bool(measure))
 
     @property
     def _leans(self) -> bool:

@@ -9,9 +9,11 @@ from scipy import special
 
 from causalstats.data import Design, Rows, Samples
 from causalstats.exceptions import CausalStatsError
+from causalstats.inference.baseline import partial_likelihood, risk_totals
 from causalstats.inference.linear import Linear
 from causalstats.inference.regression import regress
 from causalstats.likelihoods import Likelihood
+from causalstats.solvers.algebra import ratio
 
 
 @dataclass(frozen=True)
@@ -41,23 +43,20 @@ class Goodness:
     ) -> "Goodness":
         """``columns`` are the positions in the layout of those that the fit uses."""
         nobs, constant = observations(design.samples), linear.levels is not None or _spans_constant(design, columns)
+        parameters, null = nobs - df_resid, _null_model(design, len(likelihood.nuisance))
+        df_model = parameters - maximum * len(likelihood.nuisance_names) - constant * likelihood.outputs
+        if likelihood.censored:  # The partial likelihood has no baselines to count.
+            parameters = df_model = parameters - np.count_nonzero(design.samples.counts[: len(likelihood.nuisance)])
         deviance, pearson = design.reduce(partial(_sums, likelihood, linear), operator.add)
-        null = _null_model(design)
         null_deviance = np.nan if null is None else design.reduce(partial(_sums, *null), operator.add)[0]
-        llf = llnull = np.nan
-        if maximum and null is not None:
-            scales = [pearson / df_resid if likelihood.dispersion == "estimated" else 1.0] * 2
-            if likelihood.least_squares:
-                scales = [max(own, 1e-300) / nobs for own in (deviance, null_deviance)]
-            llf, llnull = (
-                design.reduce(partial(_log_likelihood, *fit, scale), operator.add)
-                for fit, scale in zip([(likelihood, linear), null], scales, strict=True)
-            )
-        if likelihood.least_squares and not constant:
-            null_deviance += design.moments.weight.sum() * design.moments.pooled()[0][-1] ** 2
-        df_model = nobs - df_resid - maximum * len(likelihood.nuisance_names) - constant * likelihood.outputs
+        scale = null_scale = pearson / max(df_resid, 1) if likelihood.dispersion == "estimated" else 1.0
+        if likelihood.least_squares:
+            scale, null_scale = deviance / nobs, null_deviance / nobs
+            null_deviance += (not constant) * design.moments.weight.sum() * design.moments.pooled()[0][-1] ** 2
+        llf = _log_likelihood(design, likelihood, linear, scale) if maximum else np.nan
+        llnull = _log_likelihood(design, *null, null_scale) if maximum and null else np.nan
         return cls(
-            nobs, int(nobs - df_resid), int(df_model), *map(float, (llf, llnull, deviance, null_deviance, pearson))
+            *map(int, (nobs, parameters, df_model)), *map(float, (llf, llnull, deviance, null_deviance, pearson))
         )
 
 
@@ -102,41 +101,48 @@ def _squares(likelihood: Likelihood, eta: np.ndarray, rows: Rows, kind: str) -> 
 
 
 def _sums(likelihood: Likelihood, linear: Linear, rows: Rows) -> np.ndarray:
-    at = observed(rows)
-    eta, weights = (
-        linear.of(rows)[at],
-        (rows if rows.groups is None else replace(rows, frequencies=None)).weights_at(at),
-    )
-    return np.array([weights @ _squares(likelihood, eta, rows, kind) for kind in ("deviance", "pearson")])
+    """The deviance, and Pearson's statistic if there is one."""
+    at, counted = observed(rows), rows if rows.groups is None else replace(rows, frequencies=None)
+    eta, weights = linear.of(rows)[at], counted.weights_at(at)
+    pearson = np.nan if likelihood.censored else weights @ _squares(likelihood, eta, rows, "pearson")
+    return np.array([weights @ _squares(likelihood, eta, rows, "deviance"), pearson])
 
 
-def _log_likelihood(likelihood: Likelihood, linear: Linear, scale: float, rows: Rows) -> float:
+def _log_likelihood(design: Design, likelihood: Likelihood, linear: Linear, scale: float) -> float:
+    if likelihood.censored:
+        return partial_likelihood(design, linear, len(likelihood.nuisance))
+    return design.reduce(partial(_summed_log_likelihood, likelihood, linear, max(scale, 1e-300)), operator.add)
+
+
+def _summed_log_likelihood(likelihood: Likelihood, linear: Linear, scale: float, rows: Rows) -> float:
     eta, y = linear.of(rows), rows.outcome(likelihood)
+    weights = np.ones(len(rows)) if rows.weights is None else rows.weights
     if likelihood.dispersion == "estimated":  # Weights then divide the variance, as in WLS.
-        return rows.frequencies_at() @ likelihood.log_likelihood(
-            eta, y, scale / (1 if rows.weights is None else rows.weights)
-        )
+        return rows.frequencies_at() @ likelihood.log_likelihood(eta, y, scale / weights)
     total = rows.weights_at() @ likelihood.log_likelihood(eta, y, scale)
     if rows.groups is not None:
         first, events, trials = rows.by_group()
-        ways = -np.log1p(trials) - special.betaln(events + 1, trials - events + 1)
-        total += ways.sum() if rows.weights is None else rows.weights[first] @ ways
+        total -= weights[first] @ (np.log1p(trials) + special.betaln(events + 1, trials - events + 1))
     return total
 
 
-def _null_model(design: Design) -> tuple[Likelihood, Linear] | None:
-    likelihood, width = design.likelihood, len(design.layout.names)
+def _null_model(design: Design, strata: int) -> tuple[Likelihood, Linear] | None:
+    """For survival it has a baseline for each of the ``strata``. It is None if it has no finite estimate."""
+    likelihood, zeros = design.likelihood, np.zeros((design.layout.outputs, len(design.layout.names)))
+    if likelihood.censored:
+        linear = Linear(zeros)
+        return likelihood.at(ratio(*risk_totals(design, linear, strata)[0][:2])), linear
     if likelihood.least_squares:
         level = design.moments.pooled()[0][-1:]
     else:
         layout = replace(design.layout, names=("Intercept",), terms={"Intercept": (0,)}, intercept=0, encoder=None)
-        constant = replace(design, layout=layout, parts=design.mapped(_constant).parts)
+        constant = replace(design.mapped(_constant), layout=layout)
         try:
             fit = regress(constant)
         except CausalStatsError:
             return None
         likelihood, level = fit.likelihood, constant.basis.to_params(fit.coefficients)
-    return likelihood, Linear(np.zeros((len(level), width)), np.tile(level, (len(design.samples), 1)))
+    return likelihood, Linear(zeros, np.tile(level, (len(design.samples), 1)))
 
 
 def _constant(rows: Rows) -> Rows:

@@ -16,6 +16,7 @@ from causalstats.inference.covariance import CLUSTERED
 from causalstats.inference.linear import Linear
 from causalstats.inference.scores import Cells, Scores
 from causalstats.likelihoods import Likelihood
+from causalstats.solvers.algebra import ratio
 from causalstats.solvers.sums import sums_by
 
 
@@ -29,6 +30,11 @@ class Linearised:
     contrasts: np.ndarray
     variance: np.ndarray
     df: np.ndarray | float = np.inf
+
+    def plus(self, variance: np.ndarray) -> "Linearised":
+        """With more variance, which is as well known as the coefficients'."""
+        shares = ratio(self.variance, self.variance + variance)
+        return replace(self, variance=self.variance + variance, df=1 / np.maximum(shares**2 / self.df, 1e-300))
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,7 +164,7 @@ def _read(likelihood: Likelihood, linear: Linear, size: int, clustered: bool, ro
     outer = sums_by(sample, scores[:, :, None] * scores[:, None], size, rows.squared_weights_at())
     total, pearson = (
         sums_by(sample, scores, size, weights),
-        np.bincount(sample, weights * likelihood.pearson(eta, y), size),
+        np.bincount(sample, weights * (likelihood.least_squares * residual[:, 0] ** 2), size),
     )
     return sums, Scores(total, outer, sums_by(sample, curvature, size, weights), 0 * pearson, pearson, cells)
 

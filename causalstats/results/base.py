@@ -18,10 +18,10 @@ from causalstats.results import plots, ratios, report
 from causalstats.results.bootstrap import BootstrapResults
 from causalstats.results.by_class import split_by_class
 from causalstats.results.contrasts import read_hypothesis, t_results, term_hypotheses, terms_table, wald_results
-from causalstats.results.derived import Derived
 from causalstats.results.fitted import Context
 from causalstats.results.labels import label_matrix, label_rows, label_vector
 from causalstats.results.margins import MarginalEffects
+from causalstats.results.outcomes import Outcomes
 from causalstats.results.prediction import Prediction
 from causalstats.results.summary import Summary, Table, interval_headers, pvalue_cell
 from causalstats.results.uncertain import Limits
@@ -31,7 +31,7 @@ _ALTERNATIVES = ("two-sided", "larger", "smaller")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Results(Derived):
+class Results(Outcomes):
     """Estimates with their inference. The names mean what they mean in statsmodels.
 
     Output is labelled if the input was. A coefficient that was held at 0 has NaN for its standard error, interval and
@@ -237,7 +237,7 @@ class Results(Derived):
         ``exponentiate`` shows odds, rate or hazard ratios, as the link has it. It is the default for survival.
         """
         summary = self._summary(probability("alpha", alpha), ratio := self._ratio(exponentiate))
-        return Summary(summary.tables, [*summary.notes, ratios.note(ratio)]) if ratio else summary
+        return Summary([*summary.tables, *self._family_tables(alpha)], [*summary.notes, *ratios.notes(ratio)])
 
     def plot(self, terms: Any = None, alpha: float = 0.05, ax: Any = None, exponentiate: bool | None = None) -> Any:
         """Draw the estimates with their intervals, and return the matplotlib axes."""
@@ -311,8 +311,7 @@ class Results(Derived):
         return wald_results(difference, covariance, self._freedom.joint(contrasts), use_f, hotelling=True)
 
     def _facts(self) -> list[tuple[str, Any]]:
-        nuisance = [(name, f"{value:.4g}") for name, value in self.nuisance.items()]
-        return [*super()._facts(), ("Covariance Type", self.cov_type), *nuisance]
+        return [*super()._facts(), ("Covariance Type", self.cov_type), *self._family_facts()]
 
     def _tables(self, alpha: float) -> list[Table]:
         """The summary's tables after the coefficients."""

@@ -15,7 +15,8 @@ from causalstats.exceptions import OptionError, choose, listed, probability
 from causalstats.inference import intervals
 from causalstats.inference.hypothesis import critical_value
 from causalstats.inference.resampling import Statistics, independent_units, jackknife
-from causalstats.results import plots, report
+from causalstats.progress import long_call
+from causalstats.results import plots, ratios, report
 from causalstats.results.by_class import split_by_class
 from causalstats.results.labels import label_matrix, label_rows, label_vector
 from causalstats.results.record import Record
@@ -142,6 +143,7 @@ class BootstrapResults(Record):
         covariance, blind = pd.DataFrame(self.replicates["params"]).cov().to_numpy(), np.isnan(self._df(None))
         return label_matrix(self.layout, np.where(blind[:, None] | blind, np.nan, covariance))
 
+    @long_call("intervals")
     def conf_int(
         self,
         alpha: float = 0.05,
@@ -177,10 +179,10 @@ class BootstrapResults(Record):
             limits.append(other._limits(alpha, method, False, None))
         return label_rows(self.layout, np.std(np.array(limits) - limits[0], axis=0, ddof=1))
 
-    def tidy(self, alpha: float = 0.05, method: str = "default") -> pd.DataFrame:
+    def tidy(self, alpha: float = 0.05, method: str = "default", exponentiate: bool = False) -> pd.DataFrame:
         """One row for each coefficient: term, estimate, std_error, conf_low, conf_high and selected."""
         limits = np.asarray(self.conf_int(alpha, method))
-        return pd.DataFrame(
+        table = pd.DataFrame(
             {
                 "term": self.layout.coefficient_names,
                 "estimate": self.results.coefficients,
@@ -190,18 +192,19 @@ class BootstrapResults(Record):
                 "selected": self._selected,
             }
         )
+        return ratios.exponentiated(table, self.results._ratio(exponentiate))
 
-    def summary(self, alpha: float = 0.05, method: str = "default") -> Summary:
-        """The intervals, their Monte Carlo error and, if any column was ever left out, the selection frequencies."""
-        frame = self.tidy(alpha, method).set_index("term")
-        frame.insert(4, "error", np.asarray(self.monte_carlo_error(alpha, method)).max(axis=1))
-        frame["selected"] = [f"{share:.1%}" for share in frame["selected"]]
-        frame.columns = ["coef", "boot se", *interval_headers(alpha), "MC error", "selected"]
+    @long_call("summary")
+    def summary(self, alpha: float = 0.05, method: str = "default", exponentiate: bool | None = None) -> Summary:
+        """The intervals, their Monte Carlo error and, if any column was ever left out, the selection frequencies.
+
+        ``exponentiate`` shows ratios, as it does in the fit's summary.
+        """
+        ratio = self.results._ratio(exponentiate)
         facts = [*self._facts(), ("Resampling", self.kind), ("Interval", method), ("Seed", self.seed)]
         facts += [("Replicates", self.reps), ("Failed", self.n_failed)]
-        table = Table.from_frame(frame if (self._selected < 1).any() else frame.drop(columns="selected"))
-        notes = [*self.results.notes, *self._notes(method), *self._data_notes()]
-        return Summary([Table.of_facts(facts, f"{self.estimator} Bootstrap"), table], notes)
+        notes = [*self.results.notes, *self._notes(method), *self._data_notes(), *ratios.notes(ratio)]
+        return Summary([Table.of_facts(facts, f"{self.estimator} Bootstrap"), self._table(alpha, method, ratio)], notes)
 
     def plot(self, term: Any = None, alpha: float = 0.05, method: str = "default", ax: Any = None) -> Any:
         """Draw one coefficient's draws, estimate and interval, and return the axes. The default is the first slope."""
@@ -221,11 +224,22 @@ class BootstrapResults(Record):
         plots.legend(ax, fontsize="small")
         return ax
 
+    @long_call("report")
     def report(self, path: str | os.PathLike[str], alpha: float = 0.05, title: str | None = None) -> None:
         """Write one HTML file that needs no network: model, counts, estimates, diagnostics, plots and versions."""
         report.of_bootstrap(self, path, probability("alpha", alpha), title)
 
     # What an estimator overrides.
+
+    def _table(self, alpha: float, method: str, ratio: str) -> Table:
+        frame = self.tidy(alpha, method, bool(ratio)).set_index("term")[
+            ["estimate", "std_error", "conf_low", "conf_high"]
+        ]
+        frame.columns = [*([ratio, "se of log"] if ratio else ["coef", "boot se"]), *interval_headers(alpha)]
+        frame["MC error"] = np.asarray(self.monte_carlo_error(alpha, method)).max(axis=1)
+        if (self._selected < 1).any():
+            frame["selected"] = [f"{share:.1%}" for share in self._selected]
+        return Table.from_frame(frame)
 
     def _default_limits(self, alpha: float, transform: Transform) -> np.ndarray:
         estimate = transform(self.results.coefficients[None])[0]

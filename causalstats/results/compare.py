@@ -7,16 +7,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from causalstats.exceptions import DataError, OptionError, listed, probability
+from causalstats.exceptions import DataError, OptionError, choose, listed, probability
 from causalstats.inference.hypothesis import critical_value
-from causalstats.results import plots
+from causalstats.results import plots, ratios
 from causalstats.results.foreign import ExternalFit, read_fit
 from causalstats.results.foreign.alignment import columns_of, differences, other_references, recoded
+from causalstats.results.foreign.readers import effects_of
 from causalstats.results.record import Record
 from causalstats.results.summary import Summary, Table, cell
 
+_RATIOS = {
+    **dict.fromkeys(("logit", "cumulative logistic"), "odds ratio"),
+    **dict.fromkeys(("log hazard", "cloglog"), "hazard ratio"),
+    "log": "ratio",
+    "log time": "time ratio",
+    "multinomial logit": "relative risk ratio",
+}
 
-def compare(results: Mapping[Any, Any], alpha: float = 0.05) -> "ComparisonTable":
+
+def compare(results: Mapping[Any, Any], alpha: float = 0.05, exponentiate: bool | None = None) -> "ComparisonTable":
     """One table of several fits, aligned by what the coefficients' names mean.
 
     The fits may be ours, or those of statsmodels, lifelines, linearmodels or pyfixest. One that models the opposite
@@ -26,6 +35,7 @@ def compare(results: Mapping[Any, Any], alpha: float = 0.05) -> "ComparisonTable
     ----------
     results : the fits, or their bootstraps, by the name that each column should carry
     alpha : one less the intervals' level
+    exponentiate : show ratios in the table and the plot. It is the default if all fits are of hazards.
 
     Returns
     -------
@@ -41,13 +51,13 @@ def compare(results: Mapping[Any, Any], alpha: float = 0.05) -> "ComparisonTable
     """
     if not isinstance(results, Mapping) or not results:
         raise OptionError("compare takes a dictionary of results by name, such as {'CoCo': a, 'ERM': b}.")
-    return ComparisonTable(results, probability("alpha", alpha))
+    return ComparisonTable(results, probability("alpha", alpha), exponentiate)
 
 
 class ComparisonTable(Summary):
     """Each estimate above its standard error and its interval."""
 
-    def __init__(self, results: Mapping[Any, Any], alpha: float) -> None:
+    def __init__(self, results: Mapping[Any, Any], alpha: float, exponentiate: bool | None) -> None:
         self._tidy: dict[str, pd.DataFrame] = {}
         fits: list[ExternalFit] = []
         notes: list[str] = []
@@ -57,7 +67,9 @@ class ComparisonTable(Summary):
             fits.append(fit)
             notes += remarks
         self._terms = list(dict.fromkeys(term for frame in self._tidy.values() for term in frame["term"]))
-        columns = [{row.term: _cells(row) for row in frame.itertuples()} for frame in self._tidy.values()]
+        self._fits, self._ratio = fits, _ratio_name(fits, exponentiate)
+        frames = [ratios.exponentiated(frame, self._ratio) for frame in self._tidy.values()]
+        columns = [{row.term: _cells(row) for row in frame.itertuples()} for frame in frames]
         rows = [
             [term if line == 0 else "", *(column.get(term, ("",) * 3)[line] for column in columns)]
             for term in self._terms
@@ -69,16 +81,34 @@ class ComparisonTable(Summary):
             f"Standard errors are in parentheses and {100 - 100 * alpha:g}% intervals in brackets. An estimate has "
             "neither if its column was excluded or its estimator has no covariance; its own summary says which."
         )
-        super().__init__([Table(rows, ["", *self._tidy], "Comparison")], [note, *notes])
+        title = f"Comparison of {self._ratio}s" if self._ratio else "Comparison"
+        super().__init__([Table(rows, ["", *self._tidy], title)], [note, *notes, *ratios.notes(self._ratio)])
 
-    def tidy(self) -> pd.DataFrame:
+    def tidy(self, exponentiate: bool = False) -> pd.DataFrame:
         """One row for each model and coefficient."""
-        return pd.concat(self._tidy, names=["model"]).reset_index(level=0).reset_index(drop=True)
+        table = pd.concat(self._tidy, names=["model"]).reset_index(level=0).reset_index(drop=True)
+        return ratios.exponentiated(table, _ratio_name(self._fits, exponentiate))
 
     def plot(self, terms: list[str] | None = None, ax: Any = None) -> Any:
         """Draw the estimates by model, for ``terms`` or for all but the intercept, and return the matplotlib axes."""
         slopes = [term for term in self._terms if term not in ("Intercept", "const")]
-        return plots.estimates(self._tidy, [terms] if isinstance(terms, str) else terms or slopes or self._terms, ax)
+        return plots.estimates(
+            self._tidy, [terms] if isinstance(terms, str) else terms or slopes or self._terms, ax, self._ratio
+        )
+
+
+def _ratio_name(fits: list[ExternalFit], exponentiate: bool | None) -> str:
+    """A logarithmic link is of rates, risks or means, which not every library says."""
+    names = {_RATIOS.get(str(fit.link), ratios.UNNAMED) for fit in fits}
+    if exponentiate is None:
+        exponentiate = {fit.link for fit in fits} == {"log hazard"}
+    return (
+        ""
+        if not choose("exponentiate", exponentiate, (True, False))
+        else names.pop()
+        if len(names) == 1
+        else ratios.UNNAMED
+    )
 
 
 def _read(source: Any, label: str, earlier: list[ExternalFit]) -> tuple[ExternalFit, list[str]]:
@@ -130,7 +160,7 @@ def _apart(fit: ExternalFit, like: ExternalFit, label: str) -> ExternalFit:
 def _tidy(source: Any, fit: ExternalFit, alpha: float) -> pd.DataFrame:
     errors = np.sqrt(np.maximum(fit.covariance.diagonal(), 0.0))
     if isinstance(source, Record):
-        low, high = np.asarray(source.conf_int(alpha)).T  # type: ignore[attr-defined]
+        low, high = np.asarray(source.conf_int(alpha))[effects_of(source.layout)].T  # type: ignore[attr-defined]
     else:
         low, high = fit.params + critical_value(alpha, fit.df) * np.array([-errors, errors])
     return pd.DataFrame(

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from causalstats.exceptions import CausalStatsError
 from causalstats.inference.hypothesis import critical_value
 from causalstats.inference.local import LevelPooling, Linearised, LocalErrors, moves_mean
 from causalstats.likelihoods import Likelihood
@@ -51,18 +50,12 @@ class Derived(Measured):
 
     @cached_property
     def _local(self) -> LocalErrors | None:
-        likelihood = self._likelihood(None)
-        if self.local_errors is not None or not (self._linear.levels is not None or moves_mean(likelihood)):
+        if self.local_errors is not None or not (self._linear.levels is not None or moves_mean(self._likelihood(None))):
             return self.local_errors
         with long_call("levels"):
-            return LocalErrors.of(self._population, likelihood, self._linear, self.cov_type, self._level_pooling)
-
-    @property
-    def _local_if_any(self) -> LocalErrors | None:
-        try:
-            return self._local
-        except (CausalStatsError, OSError):
-            return None
+            return LocalErrors.of(
+                self._population, self._fitted_likelihood, self._linear, self.cov_type, self._level_pooling
+            )
 
     def _linearised(self, values: np.ndarray, contrasts: np.ndarray, on_levels: Any, on_nuisance: Any) -> Linearised:
         """From derivatives in the coefficients (m, outputs, columns), and as ``LocalErrors.completed`` takes them."""

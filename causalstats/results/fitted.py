@@ -1,20 +1,24 @@
 """Predictions and residuals."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from causalstats.data import Design
-from causalstats.exceptions import OptionError, UndefinedError
+from causalstats.exceptions import CausalStatsError, OptionError, UndefinedError
 from causalstats.inference import diagnostics, goodness
+from causalstats.inference.baseline import Baseline
 from causalstats.inference.linear import Linear
+from causalstats.likelihoods import Likelihood
 from causalstats.progress import long_call
+from causalstats.results.deferred import deferred
 from causalstats.results.uncertain import Uncertain
 
+T = TypeVar("T")
 Context = Mapping[str, Any] | None
 
 
@@ -47,9 +51,13 @@ class Fitted(Uncertain):
     Attributes
     ----------
     source : for a fit to one sample of a design, that design and the sample's number
+    increments : (1, pieces) those of the baseline hazard, if they are not the ones that fit the rows best
+    baseline : the baseline hazard, in a result from a file
     """
 
     source: tuple[Design, int] | None = None
+    increments: np.ndarray | None = deferred(None)
+    baseline: Baseline | None = None
 
     def predict(
         self, exog: Any = None, context: Context = None, *, offset: Any = None, exposure: Any = None, env: Any = None
@@ -101,6 +109,11 @@ class Fitted(Uncertain):
     def _linear(self) -> Linear:
         return Linear(self.coefficients.reshape(self.layout.outputs, -1)[:, : len(self.layout.names)])
 
+    @property
+    def _population(self) -> Design:
+        """The rows that measures of fit describe, and that marginal effects are averaged over."""
+        return self._design
+
     def _encode(self, exog: Any, context: Context) -> tuple[np.ndarray, pd.Index | None]:
         """New rows as the layout's columns, as far as a prediction needs them."""
         return self.layout.encode(exog, context)
@@ -113,6 +126,24 @@ class Fitted(Uncertain):
         design, sample = self.source or (self._data().design, None)
         design.refuse_changed()
         return design if sample is None else design.where(partial(diagnostics.in_sample, sample))
+
+    @cached_property
+    def _baseline(self) -> Baseline:
+        if self.baseline is not None:
+            return self.baseline
+        with long_call("baseline"):
+            found = Baseline.of(self._population, self._linear)
+        return found if self.increments is None else replace(found, hazards=self.increments)
+
+    @property
+    def _baseline_if_any(self) -> Baseline | None:
+        return if_possible(lambda: self._baseline if self._likelihood(None).censored else None)
+
+    @property
+    def _fitted_likelihood(self) -> Likelihood:
+        """With all that was estimated beside the linear predictor."""
+        likelihood = self._likelihood(None)
+        return self._baseline.fitted(likelihood) if likelihood.censored else likelihood
 
     @property
     def _omitted(self) -> np.ndarray:
@@ -156,11 +187,21 @@ class Fitted(Uncertain):
         return self._linear(cases.exog, cases.offset, cases.sample)
 
     def _residuals(self, kind: str) -> Any:
-        likelihood, design = self._likelihood(None), self._design
+        likelihood, design = self._fitted_likelihood, self._design
         if kind != "response" and (likelihood.by_class or likelihood.ordered):
             raise UndefinedError(f"An outcome with several classes has no one resid_{kind} for a row; see resid.")
+        if kind == "pearson" and likelihood.censored:
+            raise UndefinedError("A censored time has no Pearson residual; see resid and resid_deviance.")
         cases = self._own_cases(design)
         rows = design.rows
         offset = None if rows.offset is None else cases.offset  # For least squares it has left the outcome.
         eta = self._linear(cases.exog, offset, cases.sample)
         return self._response(goodness.residuals(likelihood, eta, rows, kind), cases.index)
+
+
+def if_possible(function: Callable[[], T]) -> T | None:
+    """None where the rows are gone, as a Dask frame's files can be, or the quantity has no meaning."""
+    try:
+        return function()
+    except (CausalStatsError, OSError):
+        return None

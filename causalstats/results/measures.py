@@ -5,8 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from causalstats.data import Design
-from causalstats.exceptions import CausalStatsError, DataError, UndefinedError, choose
+from causalstats.exceptions import DataError, UndefinedError, choose
 from causalstats.inference.goodness import Goodness
 from causalstats.progress import long_call
 from causalstats.results.fitted import Fitted
@@ -29,7 +28,7 @@ class Measured(Fitted):
 
     @property
     def llf(self) -> float:
-        """The log-likelihood."""
+        """The log-likelihood; for survival, Cox's partial one."""
         return self._likelihood_sums("llf").llf
 
     @property
@@ -64,6 +63,8 @@ class Measured(Fitted):
     @property
     def pearson_chi2(self) -> float:
         """The sum of the squared residuals over the family's variance function."""
+        if self.layout.likelihood.censored:
+            raise UndefinedError("A censored time has no Pearson statistic; see deviance.")
         return self._sums.pearson
 
     @property
@@ -111,11 +112,6 @@ class Measured(Fitted):
     # What an estimator overrides.
 
     @property
-    def _population(self) -> Design:
-        """The rows that the measures describe, and that marginal effects are averaged over."""
-        return self._design
-
-    @property
     def _no_likelihood(self) -> str:
         return "its coefficients do not maximise a likelihood. Compare fits by leave_one_environment_out()"
 
@@ -126,20 +122,13 @@ class Measured(Fitted):
         if self.goodness is not None:
             return self.goodness
         try:
-            likelihood, design = self._likelihood(None), self._population
+            likelihood, design = self._fitted_likelihood, self._population
         except DataError as error:
             raise UndefinedError(f"This result has no measures of fit. {error}") from None
         used = (self._linear.coefficients != 0) & ~np.isnan(self._linear.coefficients)
         with long_call("measures of fit"):
             fit = likelihood, self._linear, np.flatnonzero(used.any(axis=0)), int(self.df_resid)
             return Goodness.of(design, *fit, self.maximum)
-
-    @property
-    def _sums_if_any(self) -> Goodness | None:
-        try:
-            return self._sums
-        except (CausalStatsError, OSError):  # The latter from a Dask frame whose files are gone.
-            return None
 
     def _likelihood_sums(self, name: str) -> Goodness:
         if (self.goodness is None and not self.maximum) or np.isnan(self._sums.llf):

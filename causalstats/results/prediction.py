@@ -63,11 +63,7 @@ class Prediction:
         noise = self._noise(fit) if obs else None
 
         def limits(own: Linearised, at: slice) -> np.ndarray:
-            if noise is not None:
-                share = own.variance / np.maximum(own.variance + noise[at], 1e-300)
-                df = 1 / np.maximum(share / own.df, 1e-300)
-                own = Linearised(own.values, own.contrasts, own.variance + noise[at], df)
-            return fit._derived_limits(own, alpha)
+            return fit._derived_limits(own if noise is None else own.plus(noise[at]), alpha)
 
         found = self._by_chunk(fit, limits)
         if not self._is_linear:

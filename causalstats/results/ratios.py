@@ -29,8 +29,9 @@ def shown(values: Any, ratio: str) -> Any:
         return np.exp(values) if ratio else values
 
 
-def note(ratio: str) -> str:
-    return (
-        f"The limits are those of {'exp(coef)' if ratio == UNNAMED else f'the {ratio}s'}, for which no effect is 1. "
+def notes(ratio: str) -> list[str]:
+    note = (
+        f"The limits are those of {ratio if ratio == UNNAMED else f'the {ratio}s'}, for which no effect is 1. "
         "Standard errors are those of the logarithms. An intercept gives a baseline, and not a ratio."
     )
+    return [note] * bool(ratio)

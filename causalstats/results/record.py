@@ -11,6 +11,7 @@ from causalstats import storage
 from causalstats.data import Layout, Samples
 from causalstats.exceptions import listed
 from causalstats.inference.goodness import observations
+from causalstats.progress import long_call
 from causalstats.results.summary import Summary
 
 
@@ -31,6 +32,7 @@ class Record:
     def summary(self) -> Summary:
         raise NotImplementedError
 
+    @long_call("saving")
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the result, without its training rows, for ``causalstats.load``. The write is atomic."""
         storage.save(self, path)

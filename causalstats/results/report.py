@@ -120,9 +120,10 @@ def _page(title: str, sections: Mapping[str, Sequence[str]]) -> str:
 
 def _figures(results: Any, tidy: Mapping[str, pd.DataFrame]) -> list[str]:
     names = plots.shown(results.layout)
-    overview = partial(plots.estimates, tidy, names)
+    overview = partial(plots.estimates, tidy, names, ratio=results._ratio(None))
     figures = [_figure("Estimates and intervals", overview, (8, min(1.4 + 0.4 * len(names), 30)))]
-    return figures + [_figure(caption, draw, (8, 4.5)) for caption, draw in results._report_plots().items()]
+    drawings = results._family_plots() | results._report_plots()
+    return figures + [_figure(caption, draw, (8, 4.5)) for caption, draw in drawings.items()]
 
 
 def _figure(caption: str, draw: Callable[..., Any], size: tuple[float, float]) -> str:

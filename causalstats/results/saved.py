@@ -4,12 +4,14 @@ import math
 from typing import Any
 
 from causalstats.data.saved import MODEL, SAMPLES
+from causalstats.inference.baseline import Baseline
 from causalstats.inference.freedom import Freedom
 from causalstats.inference.goodness import Goodness
 from causalstats.inference.hypothesis import TestResult
 from causalstats.inference.local import LevelErrors, LocalErrors
 from causalstats.results.base import Results
 from causalstats.results.bootstrap import BootstrapResults
+from causalstats.results.fitted import if_possible
 from causalstats.storage import RESULT, Kind
 from causalstats.storage.schema import COUNT, TEXT, Field, List, Maybe, Named, Numbers, OneOf, Section, Sizes, require
 
@@ -31,6 +33,10 @@ def bootstrap_of(cls: type[BootstrapResults]) -> Any:
 def _check_bootstrap(boot: BootstrapResults, sizes: Sizes) -> None:
     require(sizes["replicates"] >= 2, "a bootstrap has at least two replicates")
     require(0 < boot.units <= boot.samples.counts.sum(), "the units must be among the rows")
+
+
+def _check_baseline(baseline: Baseline, sizes: Sizes) -> None:
+    require(baseline.spans.size and baseline.spans.max() < sizes["spans"], "a piece's span does not exist")
 
 
 def _check_freedom(freedom: Freedom, sizes: Sizes) -> None:
@@ -90,6 +96,16 @@ LOCAL_ERRORS = Section("local errors", LocalErrors, [
     Field("levels", Maybe(LEVEL_ERRORS), "The same for the environments' levels"),
 ])
 
+BASELINE = Section("baseline", Baseline, check=_check_baseline, fields=[
+    Field("hazards", Numbers("strata", "pieces", least=0), "Its increments; the last stratum is that of all rows"),
+    Field("noise", Numbers("strata", "pieces", least=0), "Their squared relative errors"),
+    Field("level_noise", Numbers("strata", least=0), "That of their common level"),
+    Field("spans", Numbers("strata", "pieces", least=0, finite=True), "Each piece's span of time"),
+    Field("deviations", Numbers("strata", "spans", "columns"), "The risk sets' centred means over each span"),
+    Field("follow_up", Numbers("strata", least=0), "The longest time"),
+    Field("events", Numbers("strata", least=0, finite=True), "The number of events"),
+])
+
 ESTIMATES = [
     Field("params", VECTOR, "The estimates, class by class", attribute="coefficients", was="coefficients"),
     Field("cov_params", MATRIX, "Their covariance", attribute="covariance", was="covariance"),
@@ -104,10 +120,11 @@ ESTIMATES = [
           attribute=lambda fit: fit._aliases if fit._aliases.size else None, default=None),
     Field("cautions", List(TEXT), "Notes on rows that decide an estimate", attribute=lambda fit: fit._cautions,
           default=()),
-    Field("goodness", Maybe(GOODNESS), "The sums behind the measures of fit", attribute=lambda fit: fit._sums_if_any,
-          default=None),
+    Field("goodness", Maybe(GOODNESS), "The sums behind the measures of fit", default=None,
+          attribute=lambda fit: if_possible(lambda: fit._sums)),
     Field("local_errors", Maybe(LOCAL_ERRORS), "What a prediction's interval needs beside the covariance",
-          attribute=lambda fit: fit._local_if_any, default=None),
+          attribute=lambda fit: if_possible(lambda: fit._local), default=None),
+    Field("baseline", Maybe(BASELINE), "The baseline hazard", attribute=lambda fit: fit._baseline_if_any, default=None),
 ]
 REGRESSION = Kind("regression", Results, ESTIMATES, base=EVERY_FIT, was=["Results"])
 

@@ -99,9 +99,9 @@ class CoCoResults(EnvironmentResults):
 
     @property
     def _level_pooling(self) -> LevelPooling:
-        """The intercept's spread is that of the levels, unless the formula gives each a coefficient."""
+        """The intercept's spread is that of the levels, unless each has a coefficient or a baseline of its own."""
         layout, estimate = self.layout, self._data().estimate  # type: ignore[attr-defined]
-        pooled = layout.intercept is not None and estimate.pooling.contrasts is None
+        pooled = layout.intercept is not None and estimate.pooling.contrasts is None and not layout.likelihood.censored
         spread = self.spreads.reshape(layout.outputs, -1)[:, layout.intercept] if pooled else None
         overdispersed = layout.likelihood.dispersion == "checked" and estimate.effects.fit.overdispersed
         scale = estimate.effects.fit.dispersion if overdispersed else self.scale
@@ -113,7 +113,7 @@ class CoCoResults(EnvironmentResults):
             return own
         spreads = self.spreads.reshape(self.layout.outputs, -1).copy()
         spreads[:, self.layout.intercept if self.layout.intercept is not None else []] = 0.0
-        return replace(own, variance=own.variance + own.contrasts**2 @ spreads.ravel() ** 2)
+        return own.plus(own.contrasts**2 @ spreads.ravel() ** 2)
 
     def _unused(self) -> np.ndarray:
         return super()._unused() & (self.unseen is None or ~self.unseen.any(axis=0))

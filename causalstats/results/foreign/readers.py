@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from causalstats.data import limits
+from causalstats.data import Layout, limits
 from causalstats.exceptions import DataError, listed
 from causalstats.results.foreign.fit import ExternalFit
 from causalstats.results.foreign.names import level, levels_by_variable, respelt
@@ -30,7 +30,7 @@ _PYFIXEST_LINKS = {
     "feglm-logit": "logit",
     "feglm-probit": "probit",
 }
-_OWN_LINKS = {"gaussian": "identity", "binomial": "logit", "poisson": "log", "multinomial": "multinomial logit"}
+_OWN_LINKS = {"multinomial": "multinomial logit", "ordinal": "cumulative logistic", "survival": "log hazard"}
 _BINARY_LINKS = ("logit", "probit")
 
 
@@ -56,20 +56,27 @@ def read_fit(source: Any, label: str) -> ExternalFit:
 def _own(results: Any, label: str) -> ExternalFit:
     layout, fit = results.layout, getattr(results, "results", results)
     scale = vars(fit).get("scale")  # That of an average effect.
-    link = f"average {scale}" if isinstance(scale, str) else _OWN_LINKS.get(layout.family)
+    link = f"average {scale}" if isinstance(scale, str) else _OWN_LINKS.get(layout.family, layout.likelihood.link_name)
+    names, at = np.array(layout.coefficient_names, dtype=object), effects_of(layout)
     return ExternalFit(
-        np.ravel(results.params, "F"),
-        np.array(results.cov_params()),
-        tuple(layout.coefficient_names),
+        np.ravel(results.params, "F")[at],
+        np.array(results.cov_params())[np.ix_(at, at)],
+        tuple(names[at]),
         layout.labelled,
         layout.outcome,
         results.nobs,
         fit.df,
-        link=None if fit.cov_type == "given" else link,
+        link=None if fit.cov_type == "given" else link or None,
         classes=tuple(map(level, layout.classes)),
         levels=levels_by_variable(layout.encoder.levels.items() if layout.encoder else ()),
         from_formula=layout.encoder is not None,
+        others=tuple(names[~at]),
     )
+
+
+def effects_of(layout: Layout) -> np.ndarray:
+    """A mask of the coefficients, but for an intercept that only places thresholds or a baseline hazard."""
+    return np.arange(len(layout.coefficient_names)) != (layout.intercept if layout.likelihood.needs_level else None)
 
 
 def _statsmodels(results: Any, label: str) -> ExternalFit:
@@ -147,7 +154,7 @@ def _link(results: Any) -> str | None:
     if known or link is None:
         return known
     name = type(link).__name__.lower()
-    return f"power {link.power:g}" if name == "power" else name
+    return f"power {link.power:g}" if name == "power" else name.replace("inversepower", "inverse")
 
 
 def _lifelines(fitter: Any, label: str) -> ExternalFit:

@@ -1,0 +1,129 @@
+"""The baseline hazard that goes with a linear predictor, by Breslow's estimator, and its error."""
+
+import operator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from causalstats.data import Design, Rows
+from causalstats.inference.linear import Linear
+from causalstats.solvers.algebra import ratio
+from causalstats.solvers.sums import sums_by
+
+_MOST_SPANS, _SPAN_EVENTS = 20, 10
+
+
+@dataclass(frozen=True, eq=False)
+class Baseline:
+    """One stratum for all rows or, where samples have levels, one for each and a last for a sample that is not known.
+
+    A log cumulative hazard has the error of the linear predictor, less ``deviations`` times that of the coefficients,
+    plus a part of its own. The deviations are pooled over spans of time, since those of single events give rows away.
+
+    Attributes
+    ----------
+    hazards : (strata, pieces) the increments of the cumulative hazard, where the linear predictor is 0
+    noise : (strata, pieces) the squared relative error of each
+    level_noise : (strata,) the part of any log cumulative hazard's variance that is the level's
+    spans, deviations : (strata, pieces) and (strata, spans, columns) each piece's span, and by span the mean of the
+        columns among those at risk, less its average over the stratum's events
+    follow_up, events : (strata,) the longest time, and the number of events
+    """
+
+    hazards: np.ndarray
+    noise: np.ndarray
+    level_noise: np.ndarray
+    spans: np.ndarray
+    deviations: np.ndarray
+    follow_up: np.ndarray
+    events: np.ndarray
+
+    @classmethod
+    def of(cls, design: Design, linear: Linear) -> "Baseline":
+        if linear.levels is None:
+            return cls._by_stratum(design, linear, 1)
+        pooled = cls._by_stratum(design, Linear(linear.coefficients if linear.unseen is None else linear.unseen), 1)
+        own = cls._by_stratum(design, linear, len(design.samples))
+        own = replace(own, deviations=np.pad(own.deviations, ((0, 0), (0, pooled.width - own.width), (0, 0))))
+        return cls(*(np.concatenate(both) for both in zip(vars(own).values(), vars(pooled).values(), strict=True)))
+
+    @classmethod
+    def _by_stratum(cls, design: Design, linear: Linear, strata: int) -> "Baseline":
+        """Two passes over the rows."""
+        likelihood = design.likelihood
+        (events, risks, squares, counts), longest = risk_totals(design, linear, strata)
+        hazards, total = ratio(events, risks), counts.sum(axis=1, keepdims=True)
+        number = np.clip(total // _SPAN_EVENTS, 1, _MOST_SPANS)
+        spans = np.minimum(number * ratio(np.cumsum(counts, axis=1) - counts, total), number - 1).astype(int)
+        shape = (strata, int(number.max()))
+        cells = (spans + shape[1] * np.arange(strata)[:, None]).ravel()
+        within = design.reduce(
+            partial(_risk_means, likelihood, linear, cells, ratio(events, risks), shape), operator.add
+        )
+        sizes = sums_by(cells, events.ravel(), shape[0] * shape[1]).reshape(*shape, 1)
+        means = ratio(within, sizes)
+        deviations = (means - ratio(within.sum(axis=1), sizes.sum(axis=1))[:, None]) * (sizes > 0)
+        deviations[np.abs(deviations) < 1e-10 * np.abs(means)] = 0.0
+        level_noise = ratio(squares.sum(axis=1), events.sum(axis=1) ** 2)
+        return cls(hazards, ratio(squares, events**2), level_noise, spans, deviations, longest, total[:, 0])
+
+    @property
+    def width(self) -> int:
+        return self.deviations.shape[1]
+
+    def fitted(self, likelihood: Any) -> Any:
+        """The likelihood with the baselines of the rows that were fitted."""
+        return likelihood.at(self.hazards[:-1] if len(self.hazards) > 1 else self.hazards)
+
+    def at(self, likelihood: Any, stratum: int, times: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The cumulative hazard (times,), and of its logarithm the deviations (times, columns) and its own variance.
+
+        It is NaN once nobody is at risk.
+        """
+        widths = likelihood.ends - likelihood.starts
+        passed = times[:, None] - likelihood.starts
+        steps = np.where(widths > 0, np.clip(ratio(passed, widths), 0, 1), passed >= 0) * self.hazards[stratum]
+        cumulative = steps.sum(axis=1)
+        shares = ratio(steps, cumulative[:, None])
+        variance = np.maximum(shares**2 @ self.noise[stratum] - self.level_noise[stratum], 0.0)
+        deviations = shares @ self.deviations[stratum, self.spans[stratum].astype(int)]
+        return np.where(times <= self.follow_up[stratum], cumulative, np.nan), deviations, variance
+
+
+def risk_totals(design: Design, linear: Linear, strata: int) -> tuple[np.ndarray, np.ndarray]:
+    """(4, strata, pieces): the weighted events, the risk, the events' squared weights and their number; and each
+    stratum's longest time.
+    """
+    summarise = partial(_totals, design.likelihood, linear, strata)
+    return design.reduce(summarise, lambda one, other: (one[0] + other[0], np.maximum(one[1], other[1])))
+
+
+def partial_likelihood(design: Design, linear: Linear, strata: int) -> float:
+    """The logarithm of Cox's, with Breslow's rule for ties, and with each risk set averaged over its piece."""
+    events, risks = risk_totals(design, linear, strata)[0][:2]
+    return design.reduce(partial(_at_events, linear), operator.add) - special.xlogy(events, risks).sum()
+
+
+def _at_events(linear: Linear, rows: Rows) -> float:
+    assert rows.follow_up is not None
+    return (rows.weights_at() * rows.follow_up[:, 1]) @ linear.of(rows)[:, 0]
+
+
+def _totals(likelihood: Any, linear: Linear, strata: int, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    assert rows.follow_up is not None
+    eta, y, longest = linear.of(rows), rows.outcome(likelihood), np.zeros(strata)
+    np.maximum.at(longest, rows.sample * (strata > 1), rows.follow_up[:, 0])
+    others = [likelihood.totals(eta, y, own, strata)[0] for own in (rows.squared_weights_at(), rows.frequencies_at())]
+    return np.array([*likelihood.totals(eta, y, rows.weights_at(), strata), *others]), longest
+
+
+def _risk_means(
+    likelihood: Any, linear: Linear, cells: np.ndarray, factors: np.ndarray, shape: tuple[int, int], rows: Rows
+) -> np.ndarray:
+    """(strata, spans, columns): the risk sets' sums of the columns, times their ``factors``, summed over spans."""
+    y, risks = rows.outcome(likelihood), rows.weights_at() * np.exp(linear.of(rows)[:, 0])
+    sums = (factors * likelihood.risk_sums(y, risks * column, shape[0]) for column in rows.exog.T)
+    return np.column_stack([sums_by(cells, own.ravel(), shape[0] * shape[1]) for own in sums]).reshape(*shape, -1)
