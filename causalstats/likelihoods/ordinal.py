@@ -7,6 +7,7 @@ import autograd.numpy as anp
 import numpy as np
 from scipy import special
 
+from causalstats.exceptions import DataError
 from causalstats.likelihoods.base import Likelihood
 from causalstats.likelihoods.links import log_rest, softplus
 
@@ -34,6 +35,11 @@ class Ordinal(Likelihood):
         sized.classes, sized.nuisance_names = classes, tuple(map(str, classes[1:-1]))
         sized.nuisance = np.zeros(len(sized.nuisance_names))
         return sized
+
+    def check(self, y: np.ndarray, name: str, classes: tuple[Any, ...]) -> tuple[Any, ...]:
+        if len(classes) < 2:
+            raise DataError(f"The outcome {name!r} is constant, so there is nothing to explain.")
+        return classes
 
     def for_counts(self, counts: np.ndarray) -> Self:
         """Measured from the threshold nearest the median, and starting from those that fit the classes' counts."""
