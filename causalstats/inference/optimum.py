@@ -19,6 +19,7 @@ from causalstats.likelihoods.fitting import maximise_over, step_for
 from causalstats.likelihoods.pieces import Piece, Pieces, spans
 
 _SAFE_PIVOT = 1e-4  # Cross-products lose the square of this factor of accuracy; past it, the rows are factored by QR.
+_FACTORED_CELLS = 2**15
 _PREPARED_CELLS = 2**22
 _REMEMBERED = 6
 
@@ -228,7 +229,10 @@ def pooled_factor(design: Design, columns: np.ndarray, sample_weights: np.ndarra
     """The triangular factor of the weighted ``[columns, outcome]`` over all samples, or about each sample's means."""
     at, roots = np.append(columns, -1), design.roots[:, int(within) :]
     sample, row = np.nonzero(roots.any(axis=2))  # A sample with fewer rows than columns fills only some.
-    return triangle(roots[sample, row][:, at] * np.sqrt(sample_weights)[sample, None])
+    factor, scale = np.zeros((0, len(at))), np.sqrt(sample_weights)[:, None]
+    for own in spans(len(row), max(_FACTORED_CELLS // len(at), 16 * len(at))):
+        factor = triangle(np.vstack([factor, roots[sample[own], row[own]][:, at] * scale[sample[own]]]))
+    return factor
 
 
 def back_substitute(factor: np.ndarray) -> np.ndarray:

@@ -86,11 +86,14 @@ def weigh(terms: Terms, scatter: Scatter, members: np.ndarray, corrections: Corr
     """The packed ``Evidence`` on every term, given each set of ``members`` (R, m)."""
     others = Others.of(terms, scatter, members, own_levels=True)
     pairs, inflation = Pairs.of(scatter, others), corrections.inflation
-    sums = _Sums.of(scatter, pairs)
+    products = pairs.products(scatter.within)
     # Whether the statistic or its df; which part; without the other variable or with it; whose regression.
     found = np.zeros((2, 4, 2, 2, *members.shape))
-    variances = sums.changes(found)
-    gains = _levels(scatter, others, pairs, sums, variances, found[:, 2])
+    unequal, sums = np.empty(found.shape[2:]), total(products[:3])
+    step = max(CACHE_CELLS // 8 // (len(members) * scatter.sizes.shape[1]), 1)
+    for at in (slice(start, start + step) for start in range(0, len(terms), step)):
+        unequal[..., at] = _unequal(scatter, _Sums.of(scatter, products[..., at]).changes(found[..., at]))
+    gains = _levels(scatter, others, pairs, sums, unequal, found[:, 2])
     changes = Change(*found).over(inflation[_INFLATED_BY][:, None, :, None], corrections.resampled)
     steady, costs = changes.steady, changes.cost
     _, by_slopes, by_level, by_noise = changes[:, 1].beyond(changes[:, 0])
@@ -160,8 +163,7 @@ class _Sums:
     floor: np.ndarray
 
     @classmethod
-    def of(cls, scatter: Scatter, pairs: Pairs) -> "_Sums":
-        found = pairs.products(scatter.within)
+    def of(cls, scatter: Scatter, found: np.ndarray) -> "_Sums":
         own, both, fitted, with_own, with_other = found[:2], found[2], found[3:5], found[5:7], found[7:]
         floor = _ROUNDING * scatter.shares[..., None]
         varies = (own + (fitted + 2 * with_other)[::-1] > 100 * floor).all(axis=0) & (own[1] > 100 * floor)
@@ -187,28 +189,35 @@ class _Sums:
         return variances
 
 
+def _unequal(scatter: Scatter, variances: np.ndarray) -> np.ndarray:
+    """A noisy environment with few rows adds more to the levels' statistic than it does to the pooled noise."""
+    shares = scatter.shares[:, None]
+    return ratio((1 - shares) * (shares > 0) @ variances, shares @ variances)[..., 0, :]
+
+
 def _levels(
-    scatter: Scatter, others: Others, pairs: Pairs, sums: _Sums, variances: np.ndarray, found: np.ndarray
+    scatter: Scatter, others: Others, pairs: Pairs, sums: np.ndarray, unequal: np.ndarray, found: np.ndarray
 ) -> np.ndarray:
-    """Fill in what the environments' own levels gain. Returns what z gains in y's regression without and with them."""
+    """Fill in what the environments' own levels gain. Returns what z gains in y's regression without and with them.
+
+    ``sums`` (3, R, m) are the squares of the two residuals and their product, within all environments.
+    """
 
     def squares(own: np.ndarray, both: np.ndarray) -> np.ndarray:
         return np.maximum([own, own - ratio(both**2, own[::-1])], _ROUNDING)
 
     pooled = Others.of(others.terms, scatter, others.members, own_levels=False)
-    one, each = squares(*pooled.left(pairs.outcome, pairs.term)), squares(total(sums.own), total(sums.both))
-    count, shares = (scatter.sizes > 0).sum(axis=1)[:, None], scatter.shares[:, None]
+    one, each = squares(*pooled.left(pairs.outcome, pairs.term)), squares(sums[:2], sums[2])
+    count = (scatter.sizes > 0).sum(axis=1)[:, None]
     residual_df = np.maximum(scatter.sizes.sum(axis=1)[:, None] - count - others.held.sum(axis=1)[:, None], 1)
-    # A noisy environment with few rows adds more to the statistic than it does to the pooled noise.
-    unequal = ratio((1 - shares) * (shares > 0) @ variances, shares @ variances)[..., 0, :]
     found[0] = ratio((one / each - 1) * residual_df * (count - 1), unequal)
     found[1] = np.maximum(count - 1 - np.round(others.constant - pooled.constant)[:, None], 0)
     return np.array([own[0, 0] / own[1, 0] - 1 for own in (one, each)]) * residual_df
 
 
-def _following(scatter: Scatter, pairs: Pairs, sums: _Sums, df: np.ndarray) -> np.ndarray:
+def _following(scatter: Scatter, pairs: Pairs, sums: np.ndarray, df: np.ndarray) -> np.ndarray:
     """The deviance of a correlation between y's levels and the shifts of z that y does not explain."""
     outcome, term = scatter.between @ pairs.left
-    term = term - ratio(total(sums.both), total(sums.own[0]))[:, None] * outcome
+    term = term - ratio(sums[2], sums[0])[:, None] * outcome
     correlation = ratio(total(outcome * term), np.sqrt(total(outcome**2)) * np.sqrt(total(term**2)))
     return -np.minimum(df, MOST_DF) * np.log1p(-(np.minimum(np.maximum(correlation, 0), 1 - 1e-12) ** 2)) * (df > 1)
