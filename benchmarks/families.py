@@ -77,7 +77,10 @@ def sites(outcomes=OUTCOMES, runs=300, **sizes):
             spurious = fits[0].selection["status"] == "spurious"
             statuses.append([spurious["marker"], spurious.drop("marker").any()])
         found = np.array(found)
-        rmse, width = np.sqrt(np.mean((found[..., 0] - EFFECT) ** 2, axis=0)), np.median(np.diff(found[..., 1:]), axis=0)
+        rmse, width = (
+            np.sqrt(np.mean((found[..., 0] - EFFECT) ** 2, axis=0)),
+            np.median(np.diff(found[..., 1:]), axis=0),
+        )
         covered, ratios = covers(found[..., 1:], EFFECT).T, (rmse[0] / rmse[1], width[0, 0] / width[1, 0])
         rows.append([name, percent(covered[0]), *ratios, *map(percent, np.transpose(statuses)), percent(covered[2])])
     headers = ["Outcome", "Coverage", "RMSE", "Width", "Marker excluded", "A cause excluded", "Pooled coverage"]

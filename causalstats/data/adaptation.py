@@ -22,11 +22,12 @@ def adapted(design: Design) -> Design:
         likelihood = likelihood.for_counts(design.reduce(counts, operator.add))
     elif isinstance(likelihood, Survival):
         likelihood = likelihood.for_events(*design.reduce(partial(_event_times, apart), _merged))
-        (events, risks), time = design.reduce(partial(_totals, likelihood), lambda *both: tuple(map(np.add, *both)))
-        hazards = likelihood.at_best(np.array([events, risks]))
+        summarise = partial(_totals, likelihood, len(design.samples))
+        totals, time = design.reduce(summarise, lambda *both: tuple(map(np.add, *both)))
+        hazards, events = likelihood.at_best(totals.sum(axis=1, keepdims=True)), totals[0]
         reference, censors = hazards.nuisance[0] * (time or 1.0) / events.sum(), events.sum() < design.nobs
         likelihood = likelihood.with_settings({"reference": reference, "censors": censors})
-        design = design.mapped(partial(_with_scores, hazards))
+        design = design.mapped(partial(_completed, hazards, events))
     else:
         return design
     return replace(design, layout=layout.with_outcome(likelihood, layout.classes))
@@ -50,13 +51,13 @@ def _merged(*parts: tuple[np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.ndarr
     return distinct, np.array([np.bincount(numbers, own, len(distinct)) for own in counts])
 
 
-def _totals(likelihood: Survival, rows: Rows) -> tuple[np.ndarray, float]:
+def _totals(likelihood: Survival, samples: int, rows: Rows) -> tuple[np.ndarray, float]:
+    """Each sample's events and exposure, and the time at risk."""
     assert rows.follow_up is not None
-    counts = rows.frequencies_at()
-    return likelihood.totals(np.zeros((len(rows), 1)), rows.outcome(likelihood), counts, 1), counts @ rows.follow_up[
-        :, 0
-    ]
+    counts, eta = rows.frequencies_at(), np.zeros((len(rows), 1))
+    return likelihood.totals(eta, rows.outcome(likelihood), counts, samples), counts @ rows.follow_up[:, 0]
 
 
-def _with_scores(hazards: Survival, rows: Rows) -> Rows:
-    return replace(rows, endog=hazards.score(rows.outcome(hazards)))
+def _completed(hazards: Survival, events: np.ndarray, rows: Rows) -> Rows:
+    y = rows.outcome(hazards)
+    return replace(rows, endog=hazards.score(y), ties=np.maximum(events[rows.sample, y[:, 1].astype(np.intp)], 1.0))

@@ -23,7 +23,7 @@ from causalstats.likelihoods import Likelihood, Maximum
 from causalstats.progress import long_call, tick
 
 T = TypeVar("T")
-_SUMMARIES = ("moments", "basis", "roots", "grams")
+_SUMMARIES = ("moments", "basis", "roots", "grams", "maxima")
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,7 +196,11 @@ class Design:
         """The same problem with each group of a grouped binomial as a cluster, unless it has clusters already."""
         if self.samples.groups is None or self.samples.clustered:
             return self
-        design = self.mapped(lambda rows: replace(rows, clusters=rows.groups))
+        return self.clustered(lambda rows: rows.groups)
+
+    def clustered(self, clusters: Callable[[Rows], Any]) -> "Design":
+        """The same problem with these clusters."""
+        design = self.mapped(lambda rows: replace(rows, clusters=clusters(rows)))
         return replace(design, samples=replace(self.samples, clustered=True)).with_summaries_of(self)
 
     def with_summaries_of(self, other: "Design") -> "Design":

@@ -32,6 +32,7 @@ class Rows:
     offset : (rows,) to be added to the linear predictor, or None. For least squares it has left ``endog`` instead.
     positions : (rows,) where each row stands in its source's frame or Dask partition; None with only one source
     follow_up : (rows, 2) a censored outcome's time and event, or None. ``endog`` is then its ``Survival.score``.
+    ties : (rows,) the number of events in each row's sample and piece of the baseline hazard, at least 1; or None
     second_clusters : (rows,) as ``clusters``, where rows are clustered in two ways
     anchors : (rows, anchors) the exogenous columns of an anchor regression beside the environments, or None
     groups : (rows,) for a grouped binomial outcome, an identifier of the user's row, or None. Each has a row for its
@@ -50,6 +51,7 @@ class Rows:
     second_clusters: np.ndarray | None = None
     groups: np.ndarray | None = None
     anchors: np.ndarray | None = None
+    ties: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.endog)
@@ -66,7 +68,7 @@ class Rows:
 
     def outcome(self, likelihood: Likelihood) -> np.ndarray:
         """The ``y`` of the likelihood's methods."""
-        return likelihood.read(self.endog, self.follow_up, self.sample)
+        return likelihood.read(self.endog, self.follow_up, self.sample, self.ties)
 
     def expanded(self) -> "Rows":
         """One row for each observation, for work that cannot weigh rows."""

@@ -97,8 +97,10 @@ class Likelihood:
         """The likelihood of an outcome with these classes, if its outputs or nuisance parameters depend on them."""
         return self
 
-    def read(self, endog: np.ndarray, follow_up: np.ndarray | None, samples: np.ndarray) -> np.ndarray:
-        """Some rows' outcome as the ``y`` of the other methods."""
+    def read(
+        self, endog: np.ndarray, follow_up: np.ndarray | None, samples: np.ndarray, ties: Any = None
+    ) -> np.ndarray:
+        """Some rows' outcome as the ``y`` of the other methods. The arguments are those of ``Rows``."""
         return endog
 
     def link(self, mean: np.ndarray) -> np.ndarray:

@@ -21,7 +21,8 @@ class Survival(Likelihood):
     """The cumulative hazard is ``exp(eta)`` times the sum of the baseline's increments up to a time.
 
     For given coefficients the best increments have a closed form, so the solver does not search for them. A row's ``y``
-    is its event, its piece, the share of that piece's increment that it was exposed to, and its sample.
+    is its event, its piece, the share of that piece's increment that it was exposed to, its sample, and the share
+    for a baseline of that sample's own.
 
     Attributes
     ----------
@@ -60,13 +61,18 @@ class Survival(Likelihood):
         starts = np.where(first == last, times[last], np.append(0.0, times[last[:-1]]))
         return self.with_settings({"starts": starts, "ends": times[last], "reference": np.ones(len(last))})
 
-    def read(self, endog: np.ndarray, follow_up: np.ndarray | None, samples: np.ndarray) -> np.ndarray:
+    def read(
+        self, endog: np.ndarray, follow_up: np.ndarray | None, samples: np.ndarray, ties: Any = None
+    ) -> np.ndarray:
         assert follow_up is not None
         time, event = follow_up.T
         piece = np.minimum(np.searchsorted(self.ends, time), len(self.ends) - 1)
         start, width = self.starts[piece], (self.ends - self.starts)[piece]
         share = np.where(width > 0, np.clip((time - start) / np.where(width > 0, width, 1.0), 0, 1), time >= start)
-        return np.array([event, piece, np.maximum(share, 1e-9 * event), samples]).T
+        # An event is at risk for one share in as many as the piece has events, besides the time that it was. So one
+        # that is alone in its piece is at risk throughout, as for Cox; less would bias a small sample's own baseline.
+        share = np.maximum(share, 1e-9 * event)
+        return np.array([event, piece, share, samples, share if ties is None else share + (1 - share) * event / ties]).T
 
     def loss(self, eta: Any, y: np.ndarray) -> Any:
         event, increment = y[:, 0], self.nuisance.ravel()[self._cells(y, len(self.nuisance))]
@@ -126,7 +132,7 @@ class Survival(Likelihood):
         """(strata, pieces, ...): the sums of the rows' values, each times its exposure to the piece."""
         cells, shape = self._cells(y, strata), (strata, len(self.ends), *values.shape[1:])
         ending = sums_by(cells, values, strata * len(self.ends)).reshape(shape)
-        sums = sums_by(cells, values, strata * len(self.ends), y[:, 2]).reshape(shape)
+        sums = sums_by(cells, values, strata * len(self.ends), _shares(y, strata)).reshape(shape)
         sums[:, :-1] += np.cumsum(ending[:, :0:-1], axis=1)[:, ::-1]
         return sums
 
@@ -199,8 +205,13 @@ class RiskSets:
 
 def _at_times(steps: np.ndarray, sums: np.ndarray, cells: np.ndarray, y: np.ndarray) -> np.ndarray:
     """Of some steps (strata, pieces, ...) and their running sums, the part that each row has passed."""
+    shares = _shares(y, len(steps))
     steps, sums = (own.reshape(own.shape[0] * own.shape[1], *own.shape[2:]).take(cells, 0) for own in (steps, sums))
-    return sums - ((1 - y[:, 2]) * steps.T).T
+    return sums - ((1 - shares) * steps.T).T
+
+
+def _shares(y: np.ndarray, strata: int) -> np.ndarray:
+    return y[:, 4 if strata > 1 else 2]
 
 
 def _quotient(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:

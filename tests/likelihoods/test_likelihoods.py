@@ -151,7 +151,11 @@ def test_an_outlier_is_not_separation(data, code):
     assert design.basis.to_covariance(fit.covariance)[1, 1] == pytest.approx(theirs.bse["x"] ** 2, rel=1e-5)
 
 
-@pytest.mark.parametrize("family", [*map(LIKELIHOODS.get, ["binomial", "poisson", "multinomial", "negative_binomial"]), Probit()], ids=lambda own: own.name)
+@pytest.mark.parametrize(
+    "family",
+    [*map(LIKELIHOODS.get, ["binomial", "poisson", "multinomial", "negative_binomial"]), Probit()],
+    ids=lambda own: own.name,
+)
 def test_separation_is_a_status(data, family):
     family, rare = family.for_classes((0, 1)), np.isin(data.index, data.index[data.event == 0][:2])
     exog, endog = np.column_stack([np.ones(len(data)), data.x, ~rare]), data.event.to_numpy(float)

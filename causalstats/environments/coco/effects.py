@@ -7,14 +7,14 @@ import numpy as np
 from scipy import linalg
 
 from causalstats.environments.coco.derivatives import Derivatives
-from causalstats.environments.coco.incidental import Conditional, incidental_bias, less_bias
+from causalstats.environments.coco.incidental import Conditional, incidental_bias, less_bias, too_small_for_model
 from causalstats.environments.coco.levels import Levelled, Split, levelled
 from causalstats.environments.coco.noise import Noise, noise_of
 from causalstats.environments.coco.scatter import Scatter
 from causalstats.environments.coco.spread import Spread
 from causalstats.environments.diagnostics import with_absorbed
 from causalstats.environments.task import Task
-from causalstats.inference.covariance import sandwich
+from causalstats.inference.covariance import CLUSTERED, sandwich
 from causalstats.inference.freedom import Freedom
 from causalstats.inference.points import Point
 from causalstats.inference.regression import Regression, regress
@@ -84,6 +84,10 @@ def _slopes(
     if task.cov_type == "nonrobust" and fit.overdispersed:
         notes.append(f"The outcome varies {fit.dispersion:.3g} times as much as its family allows; errors are HC1's.")
         fit = solve("HC1", start=fit.coefficients)
+    if by_environment := pooling.own_levels and too_small_for_model(design):
+        notes.append("The environments are too small for the family's own variance, so each counts as a cluster.")
+        clustered = design if design.samples.clustered else design.clustered(lambda rows: rows.sample.astype(np.int64))
+        fit = regress(clustered, task.cov_type if task.cov_type in CLUSTERED else "CR2", columns, absorb=True)
     least_squares, modelled = design.likelihood.least_squares, fit.bread * fit.scale
     variances = noise_of(scatter, varying)[0] if least_squares else np.full(len(weights), fit.scale)
     if noise is not None:
@@ -92,7 +96,7 @@ def _slopes(
         stretch = noise.stretch(weights * scatter.masses[0] / (weights @ scatter.masses[0]))
         fit = replace(fit, covariance=stretch * (modelled if task.cov_type == "nonrobust" else fit.covariance))
     point, conditional = Point(columns, fit.coefficients, levels=fit.levels, likelihood=fit.likelihood), None
-    if fit.levels is not None and not least_squares and (bias := incidental_bias(design, point, fit.bread)).any():
+    if fit.levels is not None and not least_squares and (bias := incidental_bias(design, point, fit)).any():
         if design.likelihood.conditional:
             conditional, fit = Conditional.solve(design, fit, columns, task.cov_type)
             modelled = fit.bread
@@ -101,7 +105,7 @@ def _slopes(
             fit = less_bias(fit, bias)
             notes.append("The slopes are corrected for the bias that the levels of many small environments give them.")
     spread = Spread.none(len(fit.bread))
-    if pooling.own_slopes:
+    if pooling.own_slopes and not by_environment:
         # Clusters, weights and overdispersion add to each environment's sampling error as they do to the average's.
         inflation = np.maximum(ratio(fit.covariance.diagonal(), modelled.diagonal()), 1.0)
         within = (

@@ -10,7 +10,7 @@ from causalstats.environments.coco.changes import ratio
 from causalstats.environments.coco.noise import TOLERATED_BIAS
 from causalstats.exceptions import ConvergenceError, IdentificationError
 from causalstats.inference.covariance import CLUSTERED, sandwich
-from causalstats.inference.points import Contributions, Point
+from causalstats.inference.points import Contributions, Point, Profile
 from causalstats.inference.regression import Regression
 from causalstats.likelihoods import maximise
 from causalstats.solvers.sums import group_sums, sums_by
@@ -19,25 +19,46 @@ _SMALL = 32  # Up to this many observations, an environment's total is condition
 _MOST_CORRECTED = 0.2  # The share of the slopes that a first-order correction can be trusted to take off.
 _LEAST_VARIANCE = 2.0  # Of an environment's rows together, which eight rows at even odds have.
 _MOST_STEPS = 50
+_STEP = 1e-4
 
 
-def incidental_bias(design: Design, point: Point, bread: np.ndarray) -> np.ndarray:
+def too_small_for_model(design: Design) -> bool:
+    """Whether a level for each environment spoils the variance that the likelihood claims, and they can stand in.
+
+    It does if the curvature depends on the outcome or on nuisance parameters, unlike that of the usual GLMs.
+    """
+    levels = np.count_nonzero(design.samples.counts)
+    return design.likelihood.differentiated and levels >= _SMALL and levels > TOLERATED_BIAS * design.nobs
+
+
+def incidental_bias(design: Design, point: Point, fit: Regression) -> np.ndarray:
     """(outputs, k): the bias to first order, or 0 if it is too small to matter.
 
-    It is minus the gradient of half the log determinant of the levels' information (Sartori, 2003), times the slopes'
-    inverse Hessian.
+    It is minus the gradient of half the log determinant of the levels' information (Sartori, 2003), times the inverse
+    Hessian. Nuisance parameters have their part in both.
     """
     assert point.levels is not None
-    basis, likelihood, inverse = design.basis, design.likelihood, point.levels.roots @ point.levels.roots
-    outputs = len(point.coefficients)
+    basis, likelihood, inverse = design.basis, fit.likelihood, point.levels.roots @ point.levels.roots
+    outputs, bread, profile = likelihood.outputs, fit.bread, fit.profile
+
+    def rise(own: Contributions, ahead: np.ndarray, behind: np.ndarray) -> np.ndarray:
+        change = np.einsum("nab,nab->n", inverse[own.rows.sample], ahead - behind) / (2 * _STEP)
+        return change * own.weights * own.counts / 2
 
     def gradient(rows: Rows) -> np.ndarray:
         total = np.zeros(point.coefficients.size)
         for own in Contributions.pieces(rows, basis, likelihood, point):
-            for output, step in enumerate(1e-4 * np.eye(outputs)):
-                ahead, behind = (own.likelihood.curvature(own.eta + way, own.endog) for way in (step, -step))
-                slopes = np.einsum("nab,nab->n", inverse[own.rows.sample], ahead - behind) / 2e-4
-                total += slopes * own.weights * own.counts @ own.jacobian[:, output] / 2
+            for output, step in enumerate(_STEP * np.eye(outputs)):
+                rises = rise(own, *(likelihood.curvature(own.eta + way, own.endog) for way in (step, -step)))
+                total += rises @ own.jacobian[:, output]
+                if isinstance(profile, Profile) and profile.on_levels is not None:
+                    total += rises @ profile.on_levels[own.rows.sample, output] @ profile.on_nuisance
+            for at, step in enumerate(_STEP * np.eye(len(likelihood.nuisance_names))):
+                assert isinstance(profile, Profile)
+                moved = (likelihood.at(likelihood.nuisance + way) for way in (step, -step))
+                total -= (
+                    rise(own, *(one.curvature(own.eta, own.endog) for one in moved)).sum() * profile.on_nuisance[at]
+                )
         return total
 
     # That gradient is at most about half a standardised column for each level, which most data can neglect unread.

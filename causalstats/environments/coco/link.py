@@ -54,8 +54,8 @@ def unsettled_on_link(
         linear = outcome @ within @ outcome - ratio((outcome @ within @ left) ** 2, left @ within @ left)
         flat = before.information[after.information < _SEPARATED * before.information].sum()
         if after.missed <= _WORSE * linear and flat < before.information.sum() / 4:
-            direct, other, _ = after.changes(design.nobs, inflation[at])
-            alone = before.changes(design.nobs, inflation[at])[2]
+            direct, other, _ = after.changes(design.samples.counts, inflation[at])
+            alone = before.changes(design.samples.counts, inflation[at])[2]
             found[at] = (direct.cost * (1 - direct.steady) + other.beyond(alone) * (1 - other.steady)).item()
     return found
 
@@ -117,15 +117,17 @@ class _Sums:
         self.information, self.missed = sums[:, 0], sums[:, -1].sum()
         self.first, self.second, self.residuals, self.squares = np.split(sums.T[1:-1], [2, 5, 8])
 
-    def changes(self, rows: int, least: float) -> tuple[Change, Change, Change]:
+    def changes(self, sizes: np.ndarray, least: float) -> tuple[Change, Change, Change]:
         """Score tests for the slope on a term, for that on its fit from the others, and for the latter alone."""
         centres = ratio(self.first, self.information)
         products = (self.second - centres[[0, 0, 1]] * self.first[[0, 1, 1]])[..., None]
         # The pair has a sum of squares of 1, and what is far below a row's share of that is rounding.
-        products *= products[[0, 0, 2]] > 1e-12 * self.information.sum() / rows
+        products *= products[[0, 0, 2]] > 1e-12 * self.information.sum() / sizes.sum()
         scores = (self.residuals[1:] - centres * self.residuals[0])[..., None]
         squares = self.squares[2] - 2 * centres[1] * self.squares[1] + centres[1] ** 2 * self.squares[0]
-        dispersion = np.maximum(ratio(squares.sum(), products[2].sum()), least)
+        # Every environment counts alike in the tests, and its level has taken up one row's share of the squares.
+        ratios, informed = ratio(squares * sizes, products[2, :, 0] * (sizes - 1)), products[2, :, 0] > 0
+        dispersion = np.maximum(ratios.sum() / max(informed.sum(), 1), least)
         alone = Change.among(ratio(scores[0], products[0]), products[0] / dispersion)
         return *slope_changes(products[0], products[1], products[2], scores, dispersion), alone
 
