@@ -25,6 +25,7 @@ class Arms:
     arm, group : (rows,) each row's numbers among those; a row whose subgroup is missing has -1
     exog : for each arm, the model's columns (rows, columns) had every row been given it
     offset, removed : (rows,) what joins the linear predictor, and how much of that has left the rows' outcome
+    exposure : (rows,) what the outcome is a rate of, in place of an offset; or 1
     layout : names the contrasts
     """
 
@@ -38,6 +39,7 @@ class Arms:
     exog: list[np.ndarray]
     offset: np.ndarray
     removed: np.ndarray
+    exposure: np.ndarray
     model: Layout
 
     @classmethod
@@ -80,8 +82,11 @@ class Arms:
             raise OptionError(f"by= gives {len(groups):,} subgroups; group a continuous column first, as with pd.qcut.")
         offset = _offset(fit)
         removed = offset if rows.offset is None else np.zeros(len(rows))
+        exposure = np.ones(len(rows))
+        if "exposure" in layout.offsets and not layout.likelihood.censored:
+            offset, exposure = np.zeros(len(rows)), np.exp(offset)
         start = _reference(values, reference, under, sorted(treatment.reading(model, [name])))
-        return cls(name, values, start, by, groups, arm, group, under, offset, removed, model)
+        return cls(name, values, start, by, groups, arm, group, under, offset, removed, exposure, model)
 
     @cached_property
     def members(self) -> np.ndarray:

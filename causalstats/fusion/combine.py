@@ -79,7 +79,10 @@ def from_design(
 
     def on_rows() -> list[str]:
         far = [] if limits is None else [notes.on_range(design, limits, set_aside)]
-        return [*remarks, *notes.on_sources(design, covered, fits.padded_samples), *far]
+        shapes = notes.on_shapes(
+            design.likelihood, dict(zip(design.samples.labels[1:], refit.shape.tests, strict=False))
+        )
+        return [*shapes, *remarks, *notes.on_sources(design, covered, fits.padded_samples), *far]
 
     fit = _Combination(
         evidence,
@@ -89,9 +92,18 @@ def from_design(
         Later(lambda: tuple(alone.observational(whole, own) for own in whole_covered)),
         on_rows,
     )
-    more = {} if fit.weight.df is None else {"freedom": fits.regression(None, every).freedom_in_units(design.basis)}
-    gain = score_gain(design, fits.regression)
-    return fit.results(design.samples, treatment, set_aside, refit=refit, score_gain=gain, **more)
+    more: dict[str, Any] = {
+        "refit": refit,
+        "score_gain": score_gain(design, fits.regression),
+        "nuisance": Later(lambda: refit.shape.likelihood.estimates),
+        "shape_tests": Later(lambda: refit.shape.tests),
+        "shape_shares": Later(lambda: refit.shape.shares),
+    }
+    if fit.weight.df is not None:
+        more["freedom"] = fits.regression(None, every).freedom_in_units(design.basis)
+    if not design.in_memory:  # The files may be gone by the time that an interval is asked for.
+        _ = fit.experiment.robust, fit.robust and fit.robust(), refit.shape
+    return fit.results(design.samples, treatment, set_aside, **more)
 
 
 def from_estimates(estimates: Estimates, options: Options, treatment: tuple[int, ...]) -> FusionResults:
@@ -127,7 +139,7 @@ def _robust_evidence(evidence: Evidence, refit: FusionRefit, robust: Regressions
         large = robust.design.samples.counts[sample] > _ROWS_PER_COLUMN * len(columns)
         return (refit.fits if negligible else refit.fits.with_covariance("HC1") if large else robust)(sample, columns)
 
-    return gather(robust.design, refit.covered, fit, refit.options.ignore)
+    return gather(robust.design, refit.covered, fit, refit.options)
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,7 +190,7 @@ class _Combination:
             "average_covariance": self._average_covariance,
         }
         fields: dict[str, Any] = {name: Later(function) for name, function in waiting.items()}
-        fields |= {"freedom": plain.freedom, "nuisance": experiment.nuisance}
+        fields |= {"freedom": plain.freedom, "nuisance": {}}
         return FusionResults(
             estimator="MatrixWeighted",
             layout=experiment.layout,

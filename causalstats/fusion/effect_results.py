@@ -29,11 +29,13 @@ class Contrasts(Results):
     Attributes
     ----------
     scale : "difference", "ratio" or "odds_ratio"
+    measure : what the arms' means are, in words
     treatment, arms : the treatment's name and its values
     by, groups : the columns that make the subgroups, and each subgroup's values
     """
 
     scale: str = "difference"  # type: ignore[assignment]
+    measure: str = ""
     treatment: str
     arms: tuple[Any, ...]
     by: tuple[str, ...]
@@ -151,16 +153,19 @@ class Contrasts(Results):
             "rows",
             *(("mean", "std err") if alone is self else ("experiment", "std err", "combined", "std err")),
         ]
-        return Table(list(zip(*columns, strict=True)), headers, "Mean outcome under each arm")
+        return Table(
+            list(zip(*columns, strict=True)), headers, f"{(self.measure or 'means').capitalize()} under each arm"
+        )
 
     def _estimand(self) -> str:
-        what = "risks" if self.layout.classes else "means"
+        censored = self.layout.likelihood.censored
+        what = self.measure or ("risks" if self.layout.classes else "means")
         return (
             f"Each effect is the {self.scale.replace('_', ' ')} of two arms' {what} of {self.layout.outcome!r}, had "
             f"everyone in the experiment's population{' and in the subgroup' * bool(self.by)} been given each. If "
-            f"{self.treatment!r} was randomised, the experiment's own estimate holds even where the model is wrong."
-            + " Intervals are found on the log scale, and p-values are for a ratio of 1."
-            * (self._logs is not None)
+            f"{self.treatment!r} was randomised, the experiment's own estimate holds even where the model is wrong"
+            + (", provided that censoring then has nothing to do with the outcome." if censored else ".")
+            + " Intervals are found on the log scale, and p-values are for a ratio of 1." * (self._logs is not None)
         )
 
     def _data_notes(self) -> list[str]:

@@ -4,9 +4,9 @@ A cell is an arm within a subgroup. Its mean is the subgroup's mean prediction u
 the rows that had it. The second term is 0 for a canonical link and a model that has a term for each cell.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,9 @@ from causalstats.fusion.anchored import recast
 from causalstats.fusion.arms import Arms
 from causalstats.fusion.effect_results import AverageEffect, Contrasts
 from causalstats.fusion.folds import EXPERIMENT, experiment_rows
+from causalstats.fusion.measures import SHORT, Measure, measure_of
 from causalstats.fusion.replicates import FusionRefit
+from causalstats.fusion.shapes import combined_shape
 from causalstats.inference.blocks import Block
 from causalstats.inference.covariance import CLUSTERED, summed_squares
 from causalstats.inference.freedom import Freedom
@@ -36,24 +38,28 @@ SCALES: dict[str, tuple[Map, Map]] = {
     "odds_ratio": (special.logit, lambda mean: 1 / (mean * (1 - mean))),
 }
 """The function of a mean of which an effect is a difference, and its derivative. Ratios are then exponentiated."""
+RESTRICTED = {"restricted_mean": "difference", "restricted_mean_ratio": "ratio"}
+
+
+class Fit(NamedTuple):
+    """A likelihood with its nuisance parameters, and coefficients (replicates, columns) in the caller's units."""
+
+    likelihood: Likelihood
+    params: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
 class EffectRefit(Refit):
-    """The fit's own replicates, each with its average effects beside its coefficients.
-
-    Where half events were added, the cells' mean residuals are not, since they would take a mean back to 0.
-    """
+    """The fit's own replicates, each with its average effects beside its coefficients."""
 
     fit: FusionRefit
     arms: Arms
-    likelihood: Likelihood
+    measure: Measure
     scale: str
 
     @property
     def shortcuts(self) -> tuple[str, ...]:
-        held = "The family's other parameters keep their estimates in the predictions."
-        return (*self.fit.shortcuts, *[held] * bool(self.likelihood.nuisance_names))
+        return self.fit.shortcuts
 
     @property
     def experiment(self) -> Rows:
@@ -61,7 +67,8 @@ class EffectRefit(Refit):
 
     @property
     def padded(self) -> bool:
-        return self.fit.padded
+        """Whether half events stand in for the cells' mean residuals, which would take a mean back to 0."""
+        return self.fit.padded and not self.design.likelihood.needs_level
 
     def population(self) -> Rows:
         return self.fit.population()
@@ -70,45 +77,53 @@ class EffectRefit(Refit):
         return self.fit.fitted()
 
     def one(self, design: Design) -> Statistics:
-        found, rows = self.fit.one(design), experiment_rows(design)
-        effects = self._effects(
-            {name: own[None] for name, own in found.items()}, rows, rows.weights_at()[None], rows.endog
-        )
-        return found | {name: own[0] for name, own in effects.items()}
+        (found, fits, covered), rows = self.fit.refitted(design), experiment_rows(design)
+        own = fits.regression(EXPERIMENT, np.arange(len(fits.design.basis.kept))).likelihood
+        shared = combined_shape(fits, covered, self.fit.options).likelihood if _shaped(own) else own
+        outcomes = self.outcomes(own, found["params_interventional"], rows, rows.positions)
+        stacked = {name: values[None] for name, values in found.items()}
+        effects = self._effects(stacked, (own, shared), rows, rows.weights_at()[None], outcomes)
+        return found | {name: values[0] for name, values in effects.items()}
 
     def batch(self, block: Block) -> Statistics | None:
-        if (found := self.fit.batch(block)) is None:
+        likelihood = self.design.likelihood
+        if _shaped(likelihood) or (found := self.fit.batch(block)) is None:
             return None
         span, basis = block.population.spans[EXPERIMENT], self.design.basis
         rows = block.population.rows.take(span)
         weights = rows.weights_at() * (np.ones((len(block), 1)) if block.counts is None else block.counts[:, span])
         endog = rows.endog if block.outcomes is None else block.outcomes[:, span] * basis.scale[-1] + basis.centre[-1]
-        return found | self._effects(found, rows, weights, endog)
+        outcomes = (endog + self.arms.removed[rows.positions]) / self.arms.exposure[rows.positions]
+        return found | self._effects(found, (likelihood, likelihood), rows, weights, outcomes)
 
-    def means(
-        self, own: np.ndarray, combined: np.ndarray, at: Any, weights: np.ndarray, endog: np.ndarray
-    ) -> np.ndarray:
-        """(2, replicates, cells): from the experiment's coefficients and the combined ones, (replicates, columns).
+    def outcomes(self, likelihood: Likelihood, params: np.ndarray, rows: Rows, at: Any) -> np.ndarray:
+        """The measure as it was observed in some ``rows``, which are the experiment's ``at`` some positions."""
+        arms = self.arms
+        eta = np.nan_to_num(params) @ rows.exog.T + arms.offset[at]
+        return (self.measure.observed(likelihood, eta, rows, arms.cell[at]) + arms.removed[at]) / arms.exposure[at]
 
-        ``weights`` (replicates, rows) and ``endog`` belong to the experiment's rows ``at`` some positions.
+    def means(self, fits: Sequence[Fit], at: Any, weights: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
+        """(2, replicates, cells): from the experiment's fit and from the combined one.
+
+        ``weights`` (replicates, rows) and ``outcomes`` belong to the experiment's rows ``at`` some positions.
         """
-        arm, groups = self.arms.arm[at], self.arms.members[at]
-        means, totals = np.empty((2, len(own), groups.shape[1], len(self.arms.values))), weights @ groups
-        outcomes = endog + self.arms.removed[at]
+        arm, groups, weights = self.arms.arm[at], self.arms.members[at], weights * self.arms.exposure[at]
+        means, totals = np.empty((2, len(weights), groups.shape[1], len(self.arms.values))), weights @ groups
         with np.errstate(invalid="ignore", divide="ignore"):
             for number in range(means.shape[-1]):
-                alone, moved = (self.predicted(params, number, at) for params in (own, combined))
+                alone, moved = (self.predicted(fit, number, at) for fit in fits)
                 given = weights * (arm == number)
-                residual = (given * (outcomes - alone) * (not self.padded)) @ groups / (given @ groups)
+                residual = (given * np.nan_to_num(outcomes - alone) * (not self.padded)) @ groups / (given @ groups)
+                residual[(given * np.isnan(outcomes)) @ groups > 0] = np.nan
                 means[..., number] = (
                     np.array([(weights * alone) @ groups, (weights * moved) @ groups]) / totals + residual
                 )
-        return means.reshape(2, len(own), -1)
+        return means.reshape(2, len(weights), -1)
 
-    def predicted(self, params: np.ndarray, arm: int, at: Any = slice(None), slope: bool = False) -> np.ndarray:
+    def predicted(self, fit: Fit, arm: int, at: Any = slice(None), slope: bool = False) -> np.ndarray:
         """(replicates, rows) under one arm: the means, or their derivatives in the linear predictor."""
-        eta = np.nan_to_num(params) @ self.arms.exog[arm][at].T + self.arms.offset[at]
-        return (self.likelihood.mean_slope if slope else self.likelihood.mean)(eta.reshape(-1, 1)).reshape(eta.shape)
+        eta = np.nan_to_num(fit.params) @ self.arms.exog[arm][at].T + self.arms.offset[at]
+        return (self.measure.slope if slope else self.measure.predicted)(fit.likelihood, eta.ravel()).reshape(eta.shape)
 
     def contrast(self, means: np.ndarray) -> np.ndarray:
         """The effects (..., contrasts), or NaN where a mean is outside the scale's range."""
@@ -118,28 +133,37 @@ class EffectRefit(Refit):
         found = np.where(np.isfinite(found), found, np.nan)
         return found if self.scale == "difference" else np.exp(found)
 
-    def _effects(self, found: Statistics, rows: Rows, weights: np.ndarray, endog: np.ndarray) -> Statistics:
-        own, combined = self.contrast(
-            self.means(found["params_interventional"], found["params"], rows.positions, weights, endog)
-        )
+    def _effects(
+        self,
+        found: Statistics,
+        likelihoods: Sequence[Likelihood],
+        rows: Rows,
+        weights: np.ndarray,
+        outcomes: np.ndarray,
+    ) -> Statistics:
+        fits = list(map(Fit, likelihoods, (found["params_interventional"], found["params"])))
+        own, combined = self.contrast(self.means(fits, rows.positions, weights, outcomes))
         return {"effects": combined, "effects_interventional": own}
 
 
 def average_effect(
-    results: Any, fit: FusionRefit, treatment: Any, scale: str, by: Any, reference: Any
+    results: Any, treatment: Any, scale: str, by: Any, reference: Any, horizon: Any, at_least: Any
 ) -> AverageEffect:
     """See ``FusionResults.average_effect``."""
-    design, rows, alone = fit.design, fit.experiment, results.interventional._tested
+    fit, alone = results._data(), results.interventional._tested
+    design, rows, restricted = fit.design, fit.experiment, choose("scale", scale, SCALES | RESTRICTED) in RESTRICTED
+    measure, scale = measure_of(design.layout, rows, restricted, horizon, at_least), RESTRICTED.get(scale, scale)
     arms = Arms.of(fit, results.treatment_columns, treatment, by, reference)
-    regression = fit.fits.regression(EXPERIMENT, np.arange(len(design.basis.kept)))
-    refit = EffectRefit(design, fit, arms, regression.likelihood, choose("scale", scale, SCALES))
-    outcomes = rows.endog + arms.removed
-    if scale == "odds_ratio" and not 0 <= outcomes.min() <= outcomes.max() <= 1:
+    regression = fit.fits.with_covariance(alone.cov_type).regression(EXPERIMENT, np.arange(len(design.basis.kept)))
+    refit = EffectRefit(design, fit, arms, measure, scale)
+    outcomes = refit.outcomes(regression.likelihood, alone.coefficients, rows, slice(None))
+    if scale == "odds_ratio" and not measure.is_chance(outcomes):
         raise OptionError(f"An odds ratio needs an outcome between 0 and 1, and {design.layout.outcome!r} is not.")
-    params = alone.coefficients[None], results.coefficients[None]
-    own, combined = refit.means(*params, slice(None), rows.weights_at()[None], rows.endog)[:, 0]
+    fits = Fit(regression.likelihood, alone.coefficients[None]), Fit(fit.shape.likelihood, results.coefficients[None])
+    own, combined = refit.means(fits, slice(None), rows.weights_at()[None], outcomes)[:, 0]
+    short = (SHORT,) * bool(np.isnan(outcomes[arms.cell >= 0]).any())
 
-    noise, identity = _Noise.of(refit, regression, alone), np.eye(len(results.weights))
+    noise, identity = _Noise.of(refit, regression, alone, np.nan_to_num(outcomes)), np.eye(len(results.weights))
     size, model_based = len(noise.df), np.nan_to_num(results.interventional.covariance)
     freedom = Freedom(
         np.eye(size), np.zeros((0, size)), alone.df, np.eye(size), np.zeros(size), each=np.nan_to_num(noise.df, nan=1)
@@ -148,12 +172,13 @@ def average_effect(
         estimator="Average effect",
         layout=arms.layout,
         samples=alone.samples,
-        notes=arms.notes,
+        notes=(*arms.notes, *short),
         **{name: getattr(alone, name) for name in ("cov_type", "df", "df_resid", "guarantee")},
         freedom=freedom if alone.use_t else None,
         aliases=np.zeros((0, size)),
         cautions=(),
         scale=scale,
+        measure=measure.name,
         treatment=arms.name,
         arms=arms.values,
         by=arms.by,
@@ -201,12 +226,13 @@ class _Noise:
     df: np.ndarray
 
     @classmethod
-    def of(cls, refit: EffectRefit, regression: Regression, alone: Results) -> "_Noise":
+    def of(cls, refit: EffectRefit, regression: Regression, alone: Results, outcomes: np.ndarray) -> "_Noise":
         design, rows, arms = refit.design, refit.experiment, refit.arms
-        point = Point(np.arange(len(design.basis.kept)), regression.coefficients, likelihood=regression.likelihood)
+        columns, likelihood = np.arange(len(design.basis.kept)), regression.likelihood
+        point = Point(columns, regression.coefficients, likelihood=likelihood, profile=regression.profile)
         scores = Contributions.of(rows, design.basis, design.likelihood, point).scores()
         on_params = scores @ regression.bread @ design.basis.matrix.T
-        on_means, slopes = _influence(refit, alone.coefficients, on_params)
+        on_means, slopes = _influence(refit, Fit(likelihood, alone.coefficients[None]), outcomes, on_params)
         clusters = rows.clusters if alone.cov_type in CLUSTERED else None
         direct, units = on_means - on_params @ slopes.T, _units(arms, rows, clusters)
         df = np.broadcast_to(alone._df(slopes[arms.pairs[0]] - slopes[arms.pairs[1]]), arms.pairs.shape[1])
@@ -243,18 +269,22 @@ class _Noise:
             "coefficients": effects,
             "covariance": np.where(known[:, None] & known, gradient @ covariance @ gradient.T, np.nan),
             "cell_means": means,
-            "cell_errors": np.where(self.units > 1, np.sqrt(np.maximum(covariance.diagonal(), 0.0)), np.nan),
+            "cell_errors": np.where(
+                (self.units > 1) & ~np.isnan(means), np.sqrt(np.maximum(covariance.diagonal(), 0.0)), np.nan
+            ),
         }
 
 
-def _influence(refit: EffectRefit, params: np.ndarray, on_params: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _influence(
+    refit: EffectRefit, fit: Fit, outcomes: np.ndarray, on_params: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """One observation's influence on each cell's mean (rows, cells), and the derivatives (cells, columns) of the
     cells' mean predictions. The first term of the influence is that of sampling the covariates.
     """
     arms, rows = refit.arms, refit.experiment
-    single, weights = np.ones(len(rows)) if rows.weights is None else rows.weights, rows.weights_at()
+    single, weights = arms.exposure * (1.0 if rows.weights is None else rows.weights), arms.exposure * rows.weights_at()
     influence = np.zeros((len(rows), arms.members.shape[1], len(arms.values)))
-    slopes = np.zeros((*influence.shape[1:], len(params)))
+    slopes = np.zeros((*influence.shape[1:], on_params.shape[1]))
 
     def centred(values: np.ndarray, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each observation's influence on the groups' means of ``values``, and each row's share in those."""
@@ -262,16 +292,19 @@ def _influence(refit: EffectRefit, params: np.ndarray, on_params: np.ndarray) ->
         return single[:, None] * shares * (values[:, None] - (weights * values) @ shares), weights[:, None] * shares
 
     for number, exog in enumerate(arms.exog):
-        predicted, slope = (refit.predicted(params[None], number, slope=own)[0] for own in (False, True))
+        predicted, slope = (refit.predicted(fit, number, slope=own)[0] for own in (False, True))
         sampled, shares = centred(predicted, arms.members)
         slopes[:, number] = (shares.T * slope) @ exog
         influence[..., number] = sampled + on_params @ slopes[:, number].T
         if not refit.padded:
-            residual, shares = centred(
-                rows.endog + arms.removed - predicted, arms.members * (arms.arm == number)[:, None]
-            )
+            residual, shares = centred(outcomes - predicted, arms.members * (arms.arm == number)[:, None])
             influence[..., number] += residual - on_params @ ((shares.T * slope) @ exog).T
-    return influence.reshape(len(rows), -1), slopes.reshape(-1, len(params))
+    return influence.reshape(len(rows), -1), slopes.reshape(-1, on_params.shape[1])
+
+
+def _shaped(likelihood: Likelihood) -> bool:
+    """Whether predictions may depend on more than the coefficients."""
+    return likelihood.censored or (bool(likelihood.nuisance_names) and likelihood.name != "negative_binomial")
 
 
 def _units(arms: Arms, rows: Rows, clusters: np.ndarray | None) -> np.ndarray:

@@ -14,6 +14,7 @@ import numpy as np
 
 from causalstats.data import Basis
 from causalstats.fusion.folds import Folds
+from causalstats.likelihoods.survival import RiskSets
 from causalstats.solvers.algebra import block_diagonal, diagonal, invert, outer, pseudo_inverse, ratio, submatrix, times
 
 ROUNDING = 1e-28  # The variance of a standardised coefficient after a perfect fit.
@@ -31,6 +32,7 @@ class Estimate:
     rows : the number of rows, or 0 if it is unknown
     support : the degrees of freedom of a sandwich covariance; infinite for any other
     df : the degrees of freedom of its t statistics
+    baseline : the sums behind its baseline hazard, if it has one
     """
 
     coefficients: np.ndarray
@@ -39,6 +41,7 @@ class Estimate:
     rows: float
     support: float = np.inf
     df: float = np.inf
+    baseline: RiskSets | None = None
 
     @property
     def dispersion(self) -> np.ndarray:

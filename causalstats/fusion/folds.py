@@ -31,11 +31,13 @@ class Folds:
         cls, design: Design, rows: Rows, numbers: np.ndarray, coefficients: np.ndarray, likelihood: Likelihood
     ) -> "Folds":
         """Rows with their fold numbers. A loss that is not quadratic enters by its working response."""
-        exog, endog, weights = design.basis.standardise(rows), design.basis.outcome(rows), rows.weights_at()
+        exog, weights = design.basis.standardise(rows), rows.weights_at()
+        y = design.basis.outcome(rows) if likelihood.least_squares else rows.outcome(likelihood)
         linear = exog @ coefficients.T
         eta = linear if rows.offset is None else linear + rows.offset[:, None]
-        curvature = np.maximum(likelihood.curvature(eta, endog)[:, 0], 1e-12)
-        working = linear + likelihood.residual(eta, endog) / curvature
+        _, residual, curvature = likelihood.expected.derivatives(eta, y)
+        curvature = np.maximum(curvature[:, 0], 1e-12)
+        working = linear + residual / curvature
         values = np.hstack([exog, working]) * np.sqrt(weights[:, None] * curvature)
         present = np.unique(numbers)
         grams = np.stack([(own := values[numbers == fold]).T @ own for fold in present])

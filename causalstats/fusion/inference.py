@@ -142,7 +142,7 @@ class CombinedInference(Anchored):
     def _plain(self, like: Results, covariance: np.ndarray) -> Results:
         """The combined estimate with ordinary inference, on the degrees of freedom of the experiment's."""
         own = {"estimator": self.estimator, "samples": self.samples, "guarantee": GUARANTEES["borrowed"]}
-        own |= {"maximum": False, "goodness": self.goodness}
+        own |= {"maximum": False, "goodness": self.goodness, "nuisance": self.nuisance}
         return recast(like, SourceResults, coefficients=self.coefficients, covariance=covariance, robust=None, **own)
 
     def _bounded(self, contrasts: np.ndarray, bounds: np.ndarray) -> Bounded:

@@ -25,6 +25,7 @@ class Lending(CombinedInference):
     """The part of ``FusionResults`` that describes the sources and the weight."""
 
     notes: tuple[str, ...] = deferred(())
+    nuisance: dict[str, float] = deferred()
     conflict_test: TestResult = deferred()
     bias_kinds: pd.Series | None = deferred()
     between_study_sd: pd.Series | None = deferred()
@@ -33,6 +34,8 @@ class Lending(CombinedInference):
     # One item for each external source, unlabelled and in the caller's units.
     source_tests: tuple[TestResult, ...] = deferred()
     source_shares: np.ndarray = deferred()
+    shape_tests: tuple[TestResult, ...] = deferred(())
+    shape_shares: tuple[float, ...] = deferred(())
     set_aside: np.ndarray
     bias: np.ndarray = deferred()
     penalties: tuple[float, ...]
@@ -87,10 +90,15 @@ class Lending(CombinedInference):
 
     @property
     def sources(self) -> pd.DataFrame:
-        """For each external source: its rows, those set aside, its conflict test, and its share in the treatment."""
+        """For each external source: its rows, those set aside, its conflict test, and its share in the treatment.
+
+        If the family has a baseline hazard, thresholds or alpha, the last two columns are the same for that shape.
+        """
         tests = {name: [getattr(test, own) for test in self.source_tests] for name, own in _TEST_COLUMNS.items()}
         share = self.source_shares[:, self.treatment_columns].mean(axis=1)
         found = {"rows": self.samples.counts[1:], "set_aside": self.set_aside, **tests, "share": share}
+        if self.shape_tests:
+            found |= {"shape_p_value": [test.pvalue for test in self.shape_tests], "shape_share": self.shape_shares}
         return pd.DataFrame(found, index=pd.Index(self.samples.labels[1:], name="source", tupleize_cols=False))
 
     @property

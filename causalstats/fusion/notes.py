@@ -14,6 +14,7 @@ from causalstats.fusion.prognostic import SCORE, ScoredLayout
 from causalstats.fusion.sources import Coverage
 from causalstats.fusion.tables import pvalue
 from causalstats.inference.hypothesis import TestResult
+from causalstats.likelihoods import Likelihood
 
 GUARANTEES = {
     "valid": (
@@ -147,6 +148,23 @@ def on_sources(design: Design, covered: Sequence[Coverage], padded: set[int]) ->
             "half a non-event were added for each coefficient."
         ] = [labels[sample] for sample in sorted(padded)]
     return [f"{_subject(own)} {text}" for text, own in found.items()]
+
+
+def on_shapes(likelihood: Likelihood, tests: dict[Any, TestResult]) -> list[str]:
+    """What the last two columns of the table of sources mean."""
+    if not tests:
+        return []
+    if likelihood.censored:
+        what = "the course of the baseline hazard over the time that both were followed, whatever its level"
+    else:
+        what = "the gaps between the thresholds" if likelihood.ordered else listed(likelihood.nuisance_names)
+    differ = [label for label, test in tests.items() if test.pvalue < 0.05]
+    verdict = f"The experiment differs in it from {listed(differ)}." if differ else "No source clearly differs in it."
+    if any(test.reason for test in tests.values()):
+        verdict = "Where its p-value is nan, there are too few events to compare."
+    return [
+        f"'shape' is {what}. Predictions borrow it as far as the sources agree; the coefficients do not need it. {verdict}"
+    ]
 
 
 def overdispersion(dispersion: float, cov_type: str) -> str:

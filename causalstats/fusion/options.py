@@ -78,6 +78,11 @@ class Options:
             reported=True,
         )
 
+    @property
+    def pools(self) -> bool:
+        """Whether the estimate is one regression on all rows, provided that every source records every column."""
+        return self.method == "pooled" and not self.ignore and self.borrow is None
+
     def bounds_of(self, columns: np.ndarray) -> np.ndarray:
         """(2, columns): the lower and the upper bounds."""
         return np.array([self.bounds.get(at, (-np.inf, np.inf)) for at in columns.tolist()]).reshape(-1, 2).T

@@ -30,6 +30,8 @@ _MARGIN = 0.05  # A prediction keeps this share of the way to the mean from a bo
 class PrognosticScore:
     """The trained learners, one for each fold of the external rows. A row's score is their mean, on the link's scale.
 
+    An ordinal outcome is learned as its class's number, and a censored one as its log-rank score. Neither has a link.
+
     Attributes
     ----------
     layout : the model without the score
@@ -63,7 +65,8 @@ class PrognosticScore:
             means = np.ravel(np.asarray(learner.predict(inputs), dtype=float))
         if len(means) != len(exog) or not np.isfinite(means).all():
             raise DataError("The prognostic model's predict must return one finite number for each row.")
-        return self.layout.likelihood.link(np.clip(means, *self.bounds))
+        likelihood = self.layout.likelihood
+        return means if likelihood.needs_level else likelihood.link(np.clip(means, *self.bounds))
 
     def inputs(self, exog: np.ndarray, others: Mapping[str, Any]) -> Any:
         frame = pd.DataFrame(exog[:, self.columns], columns=[self.layout.names[at] for at in self.columns])
@@ -160,9 +163,14 @@ def score_gain(design: Design, regression: Callable[[int, np.ndarray], Regressio
         return 1.0
     rows, size, variances = experiment_rows(design), len(design.basis.kept), []
     for columns in (np.arange(size - 1), np.arange(size)):
-        fit = regression(EXPERIMENT, columns)
-        eta = design.basis.standardise(rows, columns=columns) @ fit.coefficients.T
-        fitted = fit.likelihood.mean(eta if rows.offset is None else eta + rows.offset[:, None])
+        fit, exog = regression(EXPERIMENT, columns), design.basis.standardise(rows, columns=columns)
+        if fit.likelihood.needs_level:  # The model has no mean for the number that the score was trained on.
+            root = design.roots[EXPERIMENT]
+            fitted = exog @ np.linalg.lstsq(root[:, columns], root[:, -1])[0]
+        else:
+            fitted = fit.likelihood.mean(
+                exog @ fit.coefficients.T + (0.0 if rows.offset is None else rows.offset[:, None])
+            )
         variances.append(rows.weights_at() @ (design.basis.outcome(rows) - fitted) ** 2 / fit.df_resid)
     return float(variances[0] / max(variances[1], 1e-300))
 
@@ -203,6 +211,8 @@ def _seeded_copy(learner: Any, seed: int) -> Any:
 
 
 def _bounds(likelihood: Likelihood, outcomes: np.ndarray) -> tuple[float, float]:
+    if likelihood.needs_level:
+        return -np.inf, np.inf
     ends, mean = np.array([outcomes.min(), outcomes.max()]), outcomes.mean()
     with np.errstate(all="ignore"):
         far, farther = likelihood.link(2 * ends - mean), likelihood.link(3 * ends - 2 * mean)

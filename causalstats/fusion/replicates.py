@@ -15,6 +15,7 @@ from causalstats.fusion.folds import EXPERIMENT, Folds, deal, experiment_rows
 from causalstats.fusion.options import Options
 from causalstats.fusion.prognostic import ScoredLayout
 from causalstats.fusion.regressions import Regressions
+from causalstats.fusion.shapes import Shape, combined_shape
 from causalstats.fusion.sources import Coverage, Fitter, coverages, gather
 from causalstats.fusion.treatment import ExperimentTable
 from causalstats.fusion.weights import METHODS
@@ -70,6 +71,10 @@ class FusionRefit(Refit):
             return rows
         return replace(rows.expanded(), frequencies=np.ones(rows.nobs))
 
+    @cached_property
+    def shape(self) -> Shape:
+        return combined_shape(self.fits, self.covered, self.options)
+
     def population(self) -> Rows:
         """The ``positions`` of the experiment's rows are those in ``experiment``."""
         rows = self.fits.design.rows
@@ -86,11 +91,13 @@ class FusionRefit(Refit):
     def evidence(self) -> Evidence:
         """That of the fit itself."""
         own = replace(self.experiment, positions=np.arange(len(self.experiment))) if self.options.folds else None
-        return gather(
-            self.fits.design, self.covered, self.fits, self.options.ignore, lambda: self._folds(self.fits, own)
-        )
+        return gather(self.fits.design, self.covered, self.fits, self.options, lambda: self._folds(self.fits, own))
 
     def one(self, design: Design) -> Statistics:
+        return self.refitted(design)[0]
+
+    def refitted(self, design: Design) -> tuple[Statistics, Regressions, list[Coverage]]:
+        """A replicate's statistics, and the fits behind them."""
         try:
             covered = coverages(design)
         except IdentificationError:
@@ -98,10 +105,11 @@ class FusionRefit(Refit):
             covered = coverages(design)
         fits = Regressions(design, self.fits.cov_type)
         evidence = gather(
-            design, covered, self._sized(fits), self.options.ignore, lambda: self._folds(fits, experiment_rows(design))
+            design, covered, self._sized(fits), self.options, lambda: self._folds(fits, experiment_rows(design))
         )
         lost = design.basis.aliased & ~self.design.basis.aliased
-        return {name: np.where(lost, np.nan, values[0]) for name, values in self._statistics(evidence).items()}
+        found = {name: np.where(lost, np.nan, values[0]) for name, values in self._statistics(evidence).items()}
+        return found, fits, covered
 
     def batch(self, block: Block) -> Statistics | None:
         if not self._batched:
@@ -123,14 +131,15 @@ class FusionRefit(Refit):
             grams[fits.failed] = self.design.grams[EXPERIMENT] / len(parts)
             return Folds(grams, np.stack([counts[:, part] @ rows.weights_at(part) for part in parts], axis=1))
 
-        statistics = self._statistics(gather(self.fits.design, self.covered, fits, self.options.ignore, folds))
+        statistics = self._statistics(gather(self.fits.design, self.covered, fits, self.options, folds))
         statistics["params"][fits.failed] = np.nan
         return statistics
 
     @property
     def _batched(self) -> bool:
         likelihood = self.design.likelihood
-        return likelihood.least_squares or (suits(likelihood) and not self.fits.padded and not self.options.folds)
+        plain = not (likelihood.censored or self.fits.padded or self.options.folds)
+        return likelihood.least_squares or (suits(likelihood) and plain)
 
     @cached_property
     def _fold_numbers(self) -> np.ndarray:

@@ -58,19 +58,30 @@ class FusionResults(Lending):
     _bootstrap_type: ClassVar[type[BootstrapResults]] = FusionBootstrap
 
     def average_effect(
-        self, treatment: Any = None, scale: str = "difference", by: Any = None, reference: Any = None
+        self,
+        treatment: Any = None,
+        scale: str = "difference",
+        by: Any = None,
+        reference: Any = None,
+        *,
+        horizon: float | None = None,
+        at_least: Any = None,
     ) -> AverageEffect:
         """The arms' mean outcomes in the experiment's population, and each arm's contrast with the reference arm.
 
         Every row of the experiment is predicted under every arm, and each arm's mean residual is added to its average.
-        The experiment's own estimate is then consistent in every family, even if the model is wrong.
+        The experiment's own estimate is then consistent in every family, even if the model is wrong. With
+        ``exposure=`` the means are rates.
 
         Parameters
         ----------
         treatment : the name of the randomised column; by default the model's treatment
-        scale : "difference", "ratio" or "odds_ratio"
+        scale : "difference", "ratio" or "odds_ratio"; for survival also "restricted_mean", which is a difference, or
+            "restricted_mean_ratio"
         by : a column of the experiment, several, or a vector, whose values are subgroups
         reference : the arm to compare with; by default the first level
+        horizon : for survival, the time at which the chances of survival are compared, or up to which the means run
+        at_least : for an ordinal outcome, compare the risks of this class or a higher one, and not the mean scores
 
         Examples
         --------
@@ -81,7 +92,7 @@ class FusionResults(Lending):
         >>> effect.params.index.tolist(), effect.means.index.tolist()
         (['treat[1 vs 0]'], [0, 1])
         """
-        return effects.average_effect(self, self._data(), treatment, scale, by, reference)
+        return effects.average_effect(self, treatment, scale, by, reference, horizon, at_least)
 
     def sensitivity(self, term: Any = None, max_bias: Any = None, alpha: float = 0.05) -> Sensitivity:
         """The best estimate and interval for one coefficient, as the bound on its observational bias grows.

@@ -103,6 +103,7 @@ def _check(results: FusionResults, sizes: Sizes) -> None:
     require(all(np.isfinite(fit.coefficients).all() for fit in alone), "the experiment's estimates must be finite")
     require(max(results.treatment_columns) < sizes["columns"], "the treatment is not among the columns")
     require(len(results.penalties) in (0, 1, sizes["sources"]), "each source has one penalty")
+    require(len(results.shape_tests) == len(results.shape_shares) in (0, sizes["sources"]), "each source has one shape")
     require(len(results.paths) in (0, len(results.penalties)), "each path has one chosen penalty")
 
 
@@ -201,6 +202,8 @@ Kind("fusion", FusionResults, base=REGRESSION, was=["FusionResults"], build=_res
     Field("conflict_test", TEST, "Whether all sources estimate the same thing"),
     Field("conflict_tests", List(TEST, "sources"), "Each source's own", attribute="source_tests",
           was=_one("conflict_test")),
+    Field("shape_tests", List(TEST), "Each source's test of its baseline, thresholds or alpha", default=()),
+    Field("shape_shares", List(Numbers(least=0, most=1)), "What each source lent of those", default=()),
     Field("set_aside", List(COUNT, "sources", into=np.array), "Each source's rows that were too far out",
           was=lambda _: [0]),
     Field("shares", Numbers("sources", "coefficients"), "What each source lent", attribute="source_shares",
@@ -231,6 +234,7 @@ _MEANS = [
 ]
 _CONTRASTS = Kind("contrasts", Contrasts, base=REGRESSION, check=_check_contrasts, fields=[
     Field("scale", OneOf(*SCALES), "How two arms' means are compared"),
+    Field("measure", TEXT, "What the means are, in words", default=""),
     Field("treatment", TEXT, "The treatment's name"),
     Field("arms", List(LABEL, distinct=True), "Its values"),
     Field("by", List(TEXT), "The columns that make the subgroups"),

@@ -11,6 +11,8 @@ from causalstats.data.basis import independent_columns
 from causalstats.exceptions import DataError, IdentificationError, listed
 from causalstats.fusion.evidence import Estimate, Evidence, External
 from causalstats.fusion.folds import EXPERIMENT, Folds
+from causalstats.fusion.levels import over_common_times
+from causalstats.fusion.options import Options
 from causalstats.solvers.algebra import invert
 
 Fitter = Callable[[int | None, np.ndarray], Estimate]
@@ -57,7 +59,7 @@ def gather(
     design: Design,
     covered: Sequence[Coverage],
     fit: Fitter,
-    ignored: Sequence[int],
+    options: Options,
     folds: Callable[[], Folds] | None = None,
 ) -> Evidence:
     """Fit every source, and set each external one against the experiment."""
@@ -69,15 +71,20 @@ def gather(
         if not design.moments.root[own.sample][:, -1].any() and design.likelihood.dispersion == "estimated":
             # An outcome that never varies, as without events, is not an outcome without noise.
             other = replace(other, covariance=experiment.dispersion * other.bread, support=np.inf)
-        if len(own.recorded) < len(every):
-            # Fit the experiment without the unrecorded columns too, so that like is compared with like.
+        if unrecorded := len(own.recorded) < len(every):
+            # Fit the experiment without those columns too, so that like is compared with like.
             alike = fit(EXPERIMENT, own.recorded)
+        if other.baseline is not None and options.method != "observational":
+            level = own.estimated == basis.intercept
+            other, slopes = over_common_times(alike, other, int(level.argmax()))
+            link = link - np.outer(level, slopes)
+        if unrecorded:
             absorbed = alike.bread @ invert(experiment.bread)[:, own.recorded]
             values, vectors = np.linalg.eigh(alike.covariance - absorbed @ experiment.covariance @ absorbed.mT)
             noise = link @ (vectors * np.maximum(values, 0.0)[:, None]) @ (link @ vectors).mT
             other, link = replace(other, covariance=other.covariance + noise), link @ absorbed
         difference = replace(other, coefficients=other.coefficients - alike.coefficients @ own.aliases.T)
-        sources.append(External.of(difference, link, own.estimated, basis, ignored))
+        sources.append(External.of(difference, link, own.estimated, basis, options.ignore))
     pooled = None if design.absent else partial(fit, None, every)
     return Evidence(experiment, tuple(sources), basis, design.layout.names, folds, pooled)
 

@@ -76,6 +76,8 @@ def sources(results: Any) -> Table:
         "p-value": frame["p_value"].map(pvalue),
         "borrowed": map(percent, frame["share"]),
     }
+    if "shape_share" in frame:
+        columns |= {"shape p": frame["shape_p_value"].map(pvalue), "shape lent": map(percent, frame["shape_share"])}
     shown = {name: cells for name, cells in columns.items() if cells is not None}
     return _table([frame.index, *shown.values()], ["", *shown], "External sources")
 

@@ -144,7 +144,7 @@ def _pooled(evidence: Evidence, options: Options) -> Weight:
     """One regression on all rows. The gain gives the same estimate for least squares, and nearly so otherwise."""
     shared, breads = evidence.experiment.bread @ evidence.link.mT, [source.bread for source in evidence.sources]
     weight = _from_gain(evidence, options, shared @ invert(evidence.link @ shared + block_diagonal(breads)))
-    if evidence.pooled is None or options.ignore or options.borrow is not None:
+    if evidence.pooled is None or not options.pools:
         return weight
     fit = evidence.pooled()
     return replace(
