@@ -74,9 +74,11 @@ class Arms:
         under = []
         for first in np.unique(arm, return_index=True)[1]:
             under.append(exog.copy())
-            under[-1][:, : len(model.names)] = model.encode(
-                inputs.assign(**{name: inputs[name].array.take(np.full(len(arm), first))})
-            )[0]
+            if model.encoder is None:
+                under[-1][:, model.names.index(name)] = inputs[name].iloc[first]
+            else:
+                given = inputs[name].array.take(np.full(len(arm), first))
+                under[-1][:, : len(model.names)] = model.encode(inputs.assign(**{name: given}))[0]
         by, groups, group = _subgroups(by, frame, name, rows.positions, fit.table.data)
         if len(groups) * len(values) > _MOST_CELLS:
             raise OptionError(f"by= gives {len(groups):,} subgroups; group a continuous column first, as with pd.qcut.")

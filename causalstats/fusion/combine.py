@@ -96,14 +96,16 @@ def from_design(
         "refit": refit,
         "score_gain": score_gain(design, fits.regression),
         "nuisance": Later(lambda: refit.shape.likelihood.estimates),
+        "increments": Later(lambda: refit.shape.likelihood.nuisance) if design.likelihood.censored else None,
         "shape_tests": Later(lambda: refit.shape.tests),
         "shape_shares": Later(lambda: refit.shape.shares),
     }
     if fit.weight.df is not None:
         more["freedom"] = fits.regression(None, every).freedom_in_units(design.basis)
-    if not design.in_memory:  # The files may be gone by the time that an interval is asked for.
-        _ = fit.experiment.robust, fit.robust and fit.robust(), refit.shape
-    return fit.results(design.samples, treatment, set_aside, **more)
+    results = fit.results(design.samples, treatment, set_aside, **more)
+    if not design.in_memory:  # Its files or its cluster may be gone by the time that an interval is asked for.
+        _ = results.summary() if design.perishable else (results.notes, results.interventional.robust)
+    return results
 
 
 def from_estimates(estimates: Estimates, options: Options, treatment: tuple[int, ...]) -> FusionResults:

@@ -23,6 +23,7 @@ from causalstats.fusion.replicates import FusionRefit
 from causalstats.fusion.shapes import combined_shape
 from causalstats.inference.blocks import Block
 from causalstats.inference.covariance import CLUSTERED, summed_squares
+from causalstats.inference.crossed import two_way
 from causalstats.inference.freedom import Freedom
 from causalstats.inference.points import Contributions, Point
 from causalstats.inference.regression import Regression
@@ -153,6 +154,7 @@ def average_effect(
     fit, alone = results._data(), results.interventional._tested
     design, rows, restricted = fit.design, fit.experiment, choose("scale", scale, SCALES | RESTRICTED) in RESTRICTED
     measure, scale = measure_of(design.layout, rows, restricted, horizon, at_least), RESTRICTED.get(scale, scale)
+    design.refuse_changed()
     arms = Arms.of(fit, results.treatment_columns, treatment, by, reference)
     regression = fit.fits.with_covariance(alone.cov_type).regression(EXPERIMENT, np.arange(len(design.basis.kept)))
     refit = EffectRefit(design, fit, arms, measure, scale)
@@ -250,11 +252,15 @@ class _Noise:
         What comes through the coefficients is taken from the latter, which has the small-sample correction.
         """
         through, counts = self.on_params @ weights.T @ self.slopes.T, self.refit.experiment.frequencies_at()[None]
-        whole, part = (
-            summed_squares(own, np.ones_like(counts), counts, self.clusters)[0][0]
-            for own in (through + self.direct, through)
-        )
+        whole, part = (self._squares(own, counts) for own in (through + self.direct, through))
         return whole - part + self.slopes @ np.nan_to_num(of_params) @ self.slopes.T
+
+    def _squares(self, influence: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        ways, second = [self.clusters], self.refit.experiment.second_clusters
+        if self.clusters is not None and second is not None:
+            ways += [second, pd.MultiIndex.from_arrays([self.clusters, second]).factorize()[0]]
+        first, *others = (summed_squares(influence, np.ones_like(counts), counts, own)[0][0] for own in ways)
+        return two_way(first, others[0], others[1], each_part=True) if others else first
 
     def estimates(self, means: np.ndarray, covariance: np.ndarray) -> dict[str, Any]:
         """The fields of a result that follow from the cells' means and their covariance, by the delta method."""

@@ -24,6 +24,8 @@ from causalstats.results import Results
 from causalstats.results.contrasts import wald_results
 from causalstats.results.deferred import deferred
 
+_COMBINED = ("goodness", "nuisance", "increments", "baseline", "local_errors")
+
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class CombinedInference(Anchored):
@@ -142,7 +144,7 @@ class CombinedInference(Anchored):
     def _plain(self, like: Results, covariance: np.ndarray) -> Results:
         """The combined estimate with ordinary inference, on the degrees of freedom of the experiment's."""
         own = {"estimator": self.estimator, "samples": self.samples, "guarantee": GUARANTEES["borrowed"]}
-        own |= {"maximum": False, "goodness": self.goodness, "nuisance": self.nuisance}
+        own |= {"maximum": False} | {name: getattr(self, name) for name in _COMBINED}
         return recast(like, SourceResults, coefficients=self.coefficients, covariance=covariance, robust=None, **own)
 
     def _bounded(self, contrasts: np.ndarray, bounds: np.ndarray) -> Bounded:

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from causalstats.fusion.evidence import Estimate
+from causalstats.likelihoods.survival import RiskSets
 from causalstats.solvers.algebra import outer, ratio
 
 _UNKNOWN = 1e4  # The variance of a level that has no event to rest on.
@@ -19,9 +20,9 @@ def over_common_times(experiment: Estimate, other: Estimate, intercept: int) -> 
     intercept's link to the experiment's coefficients.
     """
     assert experiment.baseline is not None and other.baseline is not None
-    ours, theirs = experiment.baseline.risks[0], other.baseline.risks[0]
-    weights, unit = ratio(ours * theirs, ours + theirs), np.eye(other.coefficients.shape[1])[intercept]
-    (own, own_slopes, own_noise), (level, slopes, noise) = (_level(fit, weights) for fit in (experiment, other))
+    ours, theirs, unit = experiment.baseline, other.baseline, np.eye(other.coefficients.shape[1])[intercept]
+    weights = ratio(ours.risks[0] * theirs.risks[0], ours.risks[0] + theirs.risks[0])
+    (own, own_slopes, own_noise), (level, slopes, noise) = _level(ours, theirs, weights), _level(theirs, ours, weights)
     moved, own_noise = np.eye(len(unit)) - np.outer(unit, slopes), own_noise * experiment.dispersion
     other = replace(
         other,
@@ -32,13 +33,15 @@ def over_common_times(experiment: Estimate, other: Estimate, intercept: int) -> 
     return other, own_slopes
 
 
-def _level(fit: Estimate, weights: np.ndarray) -> tuple[float, np.ndarray, float]:
+def _level(fit: RiskSets, other: RiskSets, weights: np.ndarray) -> tuple[float, np.ndarray, float]:
     """The log of the weighted sum of the baseline's increments, less the intercept. Its error is minus the second value
     times the coefficients', plus an independent part whose variance is the third.
     """
-    assert fit.baseline is not None
-    events, deviations = fit.baseline.events[0], fit.baseline.deviations[0]
-    terms = weights * ratio(events, fit.baseline.risks[0])
+    events, risks, deviations = fit.events[0], fit.risks[0], fit.deviations[0]
+    if not events @ weights:  # Half an event then, at the times of the other sample's.
+        expected = risks * ratio(other.events[0], other.risks[0])
+        events = events + ratio(expected, 2 * expected.sum())
+    terms = weights * ratio(events, risks)
     if not terms.any():
         return np.nan, np.zeros(deviations.shape[1]), _UNKNOWN
     shares = terms / terms.sum()

@@ -6,9 +6,18 @@ from functools import partial
 import numpy as np
 
 from causalstats.data import Design, Rows
+from causalstats.exceptions import SeparationError
 from causalstats.fusion.folds import EXPERIMENT
 from causalstats.inference.regression import Regression, bread_root
+from causalstats.likelihoods import Likelihood
 from causalstats.likelihoods.survival import Survival
+
+
+def may_mend(likelihood: Likelihood, error: Exception) -> bool:
+    """Whether a fit may have failed for want of events. Without them, a family's other parameters lose their meaning."""
+    if isinstance(error, SeparationError):
+        return likelihood.dispersion != "estimated"
+    return (likelihood.censored or bool(likelihood.nuisance_names)) and not likelihood.leaves_range
 
 
 def padded(design: Design, weights: np.ndarray, columns: np.ndarray) -> Design:

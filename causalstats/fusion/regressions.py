@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg
 
 from causalstats.data import Design
-from causalstats.exceptions import DataError, IdentificationError, SeparationError
+from causalstats.exceptions import ConvergenceError, DataError, IdentificationError, SeparationError
 from causalstats.fusion import padding
 from causalstats.fusion.evidence import Estimate
 from causalstats.fusion.folds import EXPERIMENT
@@ -77,8 +77,8 @@ class Regressions:
         if key not in self.padded:
             try:
                 return regress(self.design, self.cov_type, columns, weights, known)
-            except SeparationError:
-                if self.design.likelihood.dispersion == "estimated":  # Such an outcome has no events to add.
+            except (SeparationError, ConvergenceError, IdentificationError) as error:
+                if not padding.may_mend(self.design.likelihood, error):
                     raise
                 self.padded[key] = padding.padded(self.design, weights, columns)
                 if sample == EXPERIMENT and padding.sorts_outcomes(

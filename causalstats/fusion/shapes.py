@@ -47,8 +47,10 @@ def combined_shape(fits: Regressions, covered: Sequence[Coverage], options: Opti
     own = fits.regression(EXPERIMENT, every).likelihood
     if not (own.censored or own.nuisance_names):
         return Shape(own)
-    pair = _pair_of_hazards if own.censored else _pair_of_fits
-    shapes, statistics, dfs, shares = map(np.array, zip(*(pair(fits, other) for other in covered), strict=True))
+    fits.design.refuse_changed()
+    pair, nothing = _pair_of_hazards if own.censored else _pair_of_fits, (_values(own), 0.0, 0, 0.0)
+    pairs = [nothing if other.sample in fits.padded_samples else pair(fits, other) for other in covered]
+    shapes, statistics, dfs, shares = map(np.array, zip(*pairs, strict=True))
     # Clusters and sampling weights inflate a statistic about as much as they do the coefficients' variances.
     statistics = statistics / max(fits(EXPERIMENT, every).dispersion.item(), 1.0)
     tests = tuple(

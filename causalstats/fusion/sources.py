@@ -1,12 +1,13 @@
 """From a design to the evidence: what each source can estimate, and how that relates to the experiment."""
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from causalstats.data import Design
+from causalstats.data import Design, Rows
 from causalstats.data.basis import independent_columns
 from causalstats.exceptions import DataError, IdentificationError, listed
 from causalstats.fusion.evidence import Estimate, Evidence, External
@@ -116,6 +117,11 @@ def _refuse_unidentified(design: Design) -> None:
             f"The outcome {design.layout.outcome!r} is constant in the experiment, which then shows neither an effect "
             "nor its error. Check the column, or add rows."
         )
+    if design.likelihood.censored and not design.reduce(_has_events, operator.or_):
+        raise DataError(
+            f"The experiment has no events in {design.layout.outcome!r}, and so shows neither an effect nor its error. "
+            "Check that an event is coded as 1 or True there."
+        )
     found, aliased = estimable(design, EXPERIMENT, every)
     if len(found) < len(every):
         names = [design.layout.names[at] for at in design.basis.kept]
@@ -126,3 +132,7 @@ def _refuse_unidentified(design: Design) -> None:
             f"{f'a combination of {listed(partners)}' if partners else 'constant'}, so nothing could reveal its bias. "
             "Drop the column, or the observational rows with a level that the experiment lacks."
         )
+
+
+def _has_events(rows: Rows) -> bool:
+    return rows.follow_up is not None and bool(rows.follow_up[rows.sample == EXPERIMENT, 1].any())

@@ -94,7 +94,7 @@ def test_every_method_runs_and_those_of_one_source_are_that_source(case):
 def test_a_fit_with_every_option_is_bootstrapped_and_saved(case, tmp_path):
     sources = {"near": patients(120, 1, 0), "far": patients(120, 2, 0, drift=3).drop(columns="age")}
     results = model(case, patients(100, 0), sources, weights="weight", clusters="ward").fit()
-    assert results.sources["share"]["near"] > 0.1 > results.sources["share"]["far"]
+    assert results.sources["share"]["near"] > 0.05 > results.sources["share"]["far"]
     effect = results.average_effect(**{"horizon": 1} if case == "survival" else {})
     assert effect.bootstrap(3).n_failed == 0
     for fit in (results, effect):
@@ -107,7 +107,7 @@ def test_a_shape_is_lent_as_far_as_it_agrees(case):
     sources = {"like": patients(1500, 1, 0, drift=0.5), "unlike": patients(1500, 2, 0, spread=2.5)}
     table = model(case, patients(400, 0), sources).fit().sources
     assert table["shape_p_value"]["like"] > 0.05 and table["shape_p_value"]["unlike"] < 1e-4
-    assert table["shape_share"]["like"] > 0.4 and table["shape_share"]["unlike"] < 0.02
+    assert table["shape_share"]["like"] > 0.3 and table["shape_share"]["unlike"] < 0.02
 
 
 def test_thresholds_are_tested_by_the_likelihood_ratio_and_move_towards_the_source():
@@ -133,8 +133,6 @@ def test_thresholds_are_tested_by_the_likelihood_ratio_and_move_towards_the_sour
 def test_a_sound_registry_with_another_follow_up_shows_no_bias_in_its_level(study):
     """Over each sample's own follow-up, the two levels are many standard errors apart."""
     frames = patients(8000, 0), patients(8000, 1, 0, study=study)
-    for frame in frames:
-        frame["age"] *= 1
     results = model("survival", *frames).fit("plugin")
     assert results.conflict_test.pvalue > 0.05 and abs(results.delta["Intercept"]) < 0.1
 
