@@ -21,7 +21,7 @@ def adapted(design: Design) -> Design:
         counts = partial(_class_counts, len(layout.classes), apart)
         likelihood = likelihood.for_counts(design.reduce(counts, operator.add))
     elif isinstance(likelihood, Survival):
-        likelihood = likelihood.for_events(*design.reduce(partial(_event_times, apart), _merged))
+        likelihood = likelihood.for_events(*design.reduce(partial(_event_times, apart), _merged), len(design.samples))
         summarise = partial(_totals, likelihood, len(design.samples))
         totals, time = design.reduce(summarise, lambda *both: tuple(map(np.add, *both)))
         hazards, events = likelihood.at_best(totals.sum(axis=1, keepdims=True)), totals[0]

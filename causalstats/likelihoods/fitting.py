@@ -15,7 +15,6 @@ from causalstats.likelihoods.pieces import Piece, Pieces, piece_rows
 from causalstats.likelihoods.starts import Survey
 from causalstats.likelihoods.survival import Survival
 from causalstats.progress import tick
-from causalstats.solvers.locks import LOCK
 from causalstats.solvers.newton import Step, Whitening, newton_steps
 from causalstats.solvers.sums import inverse_roots
 
@@ -142,9 +141,9 @@ def _begin(likelihood: Likelihood, pieces: Pieces, start: np.ndarray | None, lev
                     return problem
     survey = Survey.of(likelihood, pieces)
     infinite = survey.infinite.any(axis=1)
-    problem = _Problem(pieces, survey.place(likelihood, start, levels), infinite)
+    problem = _Problem(pieces, survey.place(likelihood, start, levels), infinite, not survey.sides.all())
     # One outlying row can make another fit's coefficients overflow.
-    if start is None or likelihood.least_squares or problem.loss <= survey.loss:
+    if start is None or likelihood.least_squares or problem.endless or problem.loss <= survey.loss:
         return problem
     return _Problem(pieces, survey.place(likelihood, None, None), infinite)
 
@@ -152,30 +151,31 @@ def _begin(likelihood: Likelihood, pieces: Pieces, start: np.ndarray | None, lev
 def _descend(problem: "_Problem", rough: bool) -> tuple[np.ndarray, np.ndarray, Any]:
     """The last point, the last move, and the status."""
     x, move = problem.start, 0 * problem.start
+    if problem.endless:
+        return x, move, "separated"
     # The last expansion serves after a move this small. Six digits of it are not worth a pass over many rows.
     enough = _ROUGH if rough else _SETTLED if problem.pieces.rows > _MANY_ROWS else _SETTLED / 1000
-    with LOCK:
-        for step in islice(newton_steps(partial(_risk, problem), x, 1e-15, problem.whitening), _MOST_STEPS):
-            x, move = step.x, step.move
-            tick()
-            if not (np.isfinite(step.predicted) and np.isfinite(step.value) and np.isfinite(move).all()):
-                break
-            size = np.abs(move).max(initial=0) if step.interior else np.inf
-            if size < enough or (step.interior and rough and problem.first.likelihood.least_squares):
-                problem.known[(x + move).tobytes()] = problem.at(x)
-                return x + move, move, "converged"
-            if size < _SETTLED:
-                return x + move, move, "converged"
-            if step.interior and problem.at_edge(step):
-                # They go the rest of the way at once, unless rounding spoils the loss out there.
-                far = x + np.where(np.abs(move) > 0.5, 15 * move, move)
-                sound = 0 <= step.value - _risk(problem, far) < 10 * step.predicted
-                return far if sound else x + move, move, "converged"
-            if step.predicted >= _FLAT:
-                continue
-            if not step.interior and np.linalg.norm(problem.but_nuisance(problem.gradient(x))) > _SETTLED:
-                break
-            return x + move, move, "converged" if problem.largest_change(x, move) < _RUNAWAY else "separated"
+    for step in islice(newton_steps(partial(_risk, problem), x, 1e-15, problem.whitening), _MOST_STEPS):
+        x, move = step.x, step.move
+        tick()
+        if not (np.isfinite(step.predicted) and np.isfinite(step.value) and np.isfinite(move).all()):
+            break
+        size = np.abs(move).max(initial=0) if step.interior else np.inf
+        if size < enough or (step.interior and rough and problem.first.likelihood.least_squares):
+            problem.known[(x + move).tobytes()] = problem.at(x)
+            return x + move, move, "converged"
+        if size < _SETTLED:
+            return x + move, move, "converged"
+        if step.interior and problem.at_edge(step):
+            # They go the rest of the way at once, unless rounding spoils the loss out there.
+            far = x + np.where(np.abs(move) > 0.5, 15 * move, move)
+            sound = 0 <= step.value - _risk(problem, far) < 10 * step.predicted
+            return far if sound else x + move, move, "converged"
+        if step.predicted >= _FLAT:
+            continue
+        if not step.interior and np.linalg.norm(problem.but_nuisance(problem.gradient(x))) > _SETTLED:
+            break
+        return x + move, move, "converged" if problem.largest_change(x, move) < _RUNAWAY else "separated"
     return x, move, "failed"
 
 
@@ -186,6 +186,7 @@ class _Problem:
     Attributes
     ----------
     infinite : (groups,) whether a level is
+    endless : whether the intercept is known to be infinite
     loss, unit : the loss and the total curvature at the start. Dividing by the second puts steps on the scale of the
         linear predictor.
     known : the expansions at the last two points. The solver comes back to the first if it rejects the second.
@@ -194,6 +195,7 @@ class _Problem:
     pieces: Pieces
     first: Place
     infinite: Any = False
+    endless: bool = False
     known: dict[bytes, Expansion] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

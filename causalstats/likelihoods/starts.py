@@ -8,6 +8,7 @@ import numpy as np
 
 from causalstats.likelihoods.base import Likelihood
 from causalstats.likelihoods.expansion import Place
+from causalstats.likelihoods.ordinal import Ordinal
 from causalstats.likelihoods.pieces import Piece, Pieces
 from causalstats.solvers.sums import sums_by
 
@@ -25,6 +26,7 @@ class Survey:
     sizes, sums : (groups,) and (groups, k), of 1 and of the columns. Without groups, all rows are one.
     gram : (k, k) of the columns, if there are no groups
     resistance : (outputs + 1, groups) of the rows that would not gain if a level ran off in each direction
+    sides : (2,) of the rows below and above an ordinal outcome's middle threshold; otherwise 1
     """
 
     constants: np.ndarray
@@ -33,6 +35,7 @@ class Survey:
     sums: np.ndarray
     gram: np.ndarray
     resistance: np.ndarray
+    sides: np.ndarray
 
     @classmethod
     def of(cls, likelihood: Likelihood, pieces: Pieces) -> "Survey":
@@ -69,13 +72,14 @@ def _of_piece(likelihood: Likelihood, count: int, piece: Piece) -> Survey:
     exog, y, weights, groups, outputs = piece.exog, piece.y, piece.weights, piece.groups, likelihood.outputs
     total, offset = weights.sum(), 0.0 if piece.offset is None else piece.offset[:, None]
     resistance = np.zeros((outputs + 1, count))
+    sides = np.bincount(y > likelihood.middle, weights, 2) if isinstance(likelihood, Ordinal) else np.ones(2)
     with np.errstate(all="ignore"):
         constant = likelihood.start(y, weights) - np.mean(offset) if total > 0 else np.zeros(outputs)
         losses = likelihood.loss(np.zeros((len(y), outputs)) + constant + offset, y)
         loss = np.sum(weights * losses, where=weights > 0)
         if groups is None:
             sums, gram = (weights @ exog)[None], exog.T * weights @ exog
-            return Survey(total * constant, loss, np.array([total]), sums, gram, resistance)
+            return Survey(total * constant, loss, np.array([total]), sums, gram, resistance, sides)
         for at, direction in enumerate(_directions(outputs)):
             far = np.tile(INFINITE * direction, (len(y), 1))
             gains = (np.abs(likelihood.residual(far, y) @ direction) < 1e-12) & (not likelihood.least_squares)
@@ -83,7 +87,7 @@ def _of_piece(likelihood: Likelihood, count: int, piece: Piece) -> Survey:
                 gains &= likelihood.loss(far, y) <= losses
             resistance[at] = np.bincount(groups, ~gains * weights, count)
     sizes, sums = np.bincount(groups, weights, count), sums_by(groups, exog, count, weights)
-    return Survey(total * constant, loss, sizes, sums, np.zeros((0, 0)), resistance)
+    return Survey(total * constant, loss, sizes, sums, np.zeros((0, 0)), resistance, sides)
 
 
 def _directions(outputs: int) -> np.ndarray:

@@ -11,9 +11,7 @@ from scipy import special
 from causalstats.likelihoods.base import Likelihood
 from causalstats.solvers.sums import sums_by
 
-MOST_PIECES = 200
-"""With no more distinct event times than this, each has a piece, and the estimates are Cox's with Breslow's ties."""
-
+_MOST_PIECES, _FEWEST_PIECES, _CELLS = 1000, 200, 2**14  # Between the two, samples times pieces stay within the third.
 _RAKES = 20
 
 
@@ -49,13 +47,16 @@ class Survival(Likelihood):
     def nuisance(self, increments: np.ndarray) -> None:
         self._increments = increments
 
-    def for_events(self, times: np.ndarray, counts: np.ndarray) -> Self:
-        """With pieces that share out each of some sets of events, given their ``counts`` (sets, distinct times)."""
-        last = np.zeros(0, dtype=np.intp)
+    def for_events(self, times: np.ndarray, counts: np.ndarray, samples: int) -> Self:
+        """With pieces that share out each of some sets of events, given their ``counts`` (sets, distinct times).
+
+        If each distinct time can have a piece, the estimates are Cox's with Breslow's rule for ties.
+        """
+        last, most = np.zeros(0, dtype=np.intp), np.clip(_CELLS // samples, _FEWEST_PIECES, _MOST_PIECES)
         for own in counts:
             ends = np.flatnonzero(own)
-            if len(ends) > MOST_PIECES:
-                ends = np.searchsorted(np.cumsum(own) * MOST_PIECES, own.sum() * np.arange(1, MOST_PIECES + 1))
+            if len(ends) > most:
+                ends = np.searchsorted(np.cumsum(own) * most, own.sum() * np.arange(1, most + 1))
             last = np.union1d(last, ends)
         first = np.append(0, last[:-1] + 1)
         starts = np.where(first == last, times[last], np.append(0.0, times[last[:-1]]))

@@ -69,15 +69,17 @@ def newton_steps(
     tolerance: float = 0.0,
     precondition: Callable[[np.ndarray], Whitening] = lambda _: (np.asarray, np.asarray),
 ) -> Iterator[Step]:
-    """The solver's steps, each before it is tried, for as long as the caller asks. The caller holds ``LOCK``.
+    """The solver's steps, each before it is tried, for as long as the caller asks.
 
     Gradients and radii are measured in the coordinates that ``precondition`` gives for each point. Where the gradient
-    is within ``tolerance``, the move is 0.
+    is within ``tolerance``, the move is 0. ``LOCK`` is held only while autograd works, so that the objective may wait
+    for other threads that need it.
     """
     x, radius = np.array(start, dtype=float), 4.0
     value = float(objective(x))
     while True:
-        product, gradient = make_hvp(objective)(x)
+        with LOCK:
+            product, gradient = make_hvp(objective)(x)
         forth, back = precondition(x)
         gradient = back(gradient)
         slope, agreement = float(np.linalg.norm(gradient)), -1.0
@@ -85,7 +87,8 @@ def newton_steps(
             yield Step(x, value, np.zeros_like(x), 0.0, True)
         while not agreement > 0.01:
             accuracy = max(min(0.01, slope) * slope, tolerance / 2, 1e-8 * slope)
-            step, predicted = _truncated_cg(_composed(forth, product, back), gradient, radius, accuracy)
+            with LOCK:
+                step, predicted = _truncated_cg(_composed(forth, product, back), gradient, radius, accuracy)
             length, move = float(np.linalg.norm(step)), forth(step)
             yield Step(x, value, move, predicted, length < radius * (1 - 1e-9))
             trial = float(objective(x + move))

@@ -177,3 +177,9 @@ def test_a_bad_start_does_no_harm(data, slope):
     found = maximise(LIKELIHOODS["poisson"], exog, endog, offset=np.full(len(data), 30.0), start=np.array([[0, slope]]))
     assert found.converged
     assert_allclose(found.coefficients[0] + [30, 0], sm.Poisson(endog, exog).fit(disp=0).params)
+
+
+def test_classes_that_all_lie_below_the_middle_threshold_are_separated():
+    likelihood = LIKELIHOODS["ordinal"].for_classes((0, 1, 2, 3)).for_counts(np.array([1, 1, 8, 10]))
+    exog = np.column_stack([np.ones(40), np.random.default_rng(0).normal(size=40)])
+    assert maximise(likelihood, exog, np.arange(40.0) % 2).status == "separated"
