@@ -12,6 +12,7 @@ import pandas as pd
 from causalstats.data import Design, Inputs, Rows, Source, caller_scope
 from causalstats.environments.coco.flexible import screen
 from causalstats.environments.estimator import Estimator
+from causalstats.environments.groups import estimate_by_default
 from causalstats.environments.leave_one_out import leave_one_out
 from causalstats.environments.task import Task
 from causalstats.exceptions import DataError, IdentificationWarning, OptionError, clear_failures, listed, reject_unknown
@@ -145,7 +146,7 @@ class Model:
     @long_call("reading")
     def _read(self, inputs: Inputs, exogenous: Any, predictor: Any) -> None:
         name = type(self).__name__
-        if inputs.sources[0].env is None:
+        if inputs.sources[0].env is None and not inputs.sources[0].anchors:
             raise DataError("env is None; give each row's environment, such as its site, year or condition.")
         if predictor is not None and self.network is None:
             raise OptionError(f"{name} is linear by definition; CoCo, ERM, IRM, VREx and RVP take a predictor.")
@@ -157,7 +158,8 @@ class Model:
         if self.estimator.least_squares_only and not inputs.likelihood.least_squares:
             raise OptionError(f"{name} is defined for least squares; for family={inputs.family!r} use CoCo or ICP.")
         inputs = replace(inputs, absorb=self.estimator.absorbs_levels and predictor is None)
-        _check_environments(inputs.design, linear=predictor is None)
+        if inputs.sources[0].env is not None:
+            _check_environments(inputs.design, linear=predictor is None)
         self._inputs, self._predictor = inputs, predictor
         self._exogenous = exogenous if exogenous is None or np.isscalar(exogenous) else list(exogenous)
         self._known(inputs.design)
@@ -172,13 +174,14 @@ class Model:
                 return self._flexible(options)(self._inputs.design)
         with clear_failures(), long_call(type(self).__name__, show=options.get("progress", True)):
             estimator, task = self._linear(options)
-            estimate = estimator.estimate(task)
+            task, estimate = (task, estimator.estimate(task)) if cov_type else estimate_by_default(estimator, task)
             replicates = estimator.replicates(task, estimate)
-            if not task.design.in_memory:
-                replicates.diagnostics.read_rows()
             reported = estimate.reported(task)
             reported["df_resid"] = in_observations(reported["df_resid"], task.design.samples)
             results = estimate.results_type(estimator=type(self).__name__, refit=replicates, **reported)
+            if task.design.perishable:
+                replicates.diagnostics.read_rows()
+                results.summary()
             if caution := estimate.caution():
                 warnings.warn(caution, IdentificationWarning, stacklevel=3)
         return results

@@ -66,7 +66,7 @@ class _Anchors:
         count = moments.origin.shape[1] - len(design.layout.names) - 1
         own, spread = moments.root[..., :count], np.linalg.norm(moments.pooled()[1][:, :count], axis=0)
         spread = np.where(spread > 0, spread, np.inf)
-        _, lengths, axes = np.linalg.svd(triangle(np.vstack(own) / spread))
+        _, lengths, axes = np.linalg.svd(triangle(np.concatenate(own) / spread))
         whiten = axes[lengths > _SPANNED].T / lengths[lengths > _SPANNED] / spread[:, None]
         others = moments.root[..., np.append(count + design.basis.kept, -1)] / design.basis.scale
         return cls(moments, whiten, np.concatenate([own @ whiten, others], axis=2))
@@ -87,7 +87,7 @@ def _least_squares(task: Task, anchors: _Anchors | None, gamma: float) -> tuple[
     gamma, design = max(gamma, 1e-8), task.design  # At 0 the intercept needs the limit.
     means, within, more = design.roots[:, 0], design.roots[:, 1:].reshape(-1, task.width + 1), None
     if anchors is not None:
-        own, within = np.split(np.vstack(anchors.roots), [anchors.whiten.shape[1]], axis=1)
+        own, within = np.split(np.concatenate(anchors.roots), [anchors.whiten.shape[1]], axis=1)
         explained = own.T @ within
         within = within + (np.sqrt(gamma) - 1) * own @ explained
     factor = triangle(np.vstack([np.sqrt(gamma) * means, within]))

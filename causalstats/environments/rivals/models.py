@@ -184,7 +184,7 @@ class AnchorRegression(PenalisedModel):
         self._read(Inputs([source], family, missing), exogenous, predictor)
 
     @classmethod
-    def from_formula(  # type: ignore[override]
+    def from_formula(
         cls,
         formula: str,
         data: Any,

@@ -110,8 +110,8 @@ def _tune(design: Design, objective: _Objective) -> tuple[float, np.ndarray, str
     statistics, path = [], []
     for weight, coefficients in objective.path(GRID):
         risks = objective.risks
-        at = design.basis, risks.likelihood, risks.origin, len(design.samples), objective.penalty, coefficients
-        sums = design.reduce(partial(_sums, *at), operator.add)
+        fit = design.basis, risks.likelihood, risks.origin, len(design.samples), objective.penalty, coefficients
+        sums = design.reduce(partial(_sums, *fit), operator.add)
         statistic, passes = objective.penalty.disagreement(sums)
         if passes:
             note = "The penalty is the smallest on a grid at which the environments agree within sampling error."
