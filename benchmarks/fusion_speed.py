@@ -1,13 +1,12 @@
-"""The speed of combined fits, beside R's cv.glmnet and statsmodels."""
+"""The speed of combined fits, beside R's cv.glmnet, statsmodels and glum."""
 
 import io
 import shutil
 import subprocess
+from functools import partial
 
 import numpy as np
-import pandas as pd
 import statsmodels.api as sm
-import statsmodels.formula.api as smf
 
 from benchmarks.common import peak_bytes, run, seconds, table
 from causalstats.fusion import MatrixWeighted
@@ -42,28 +41,43 @@ def tuning():
 
 
 def large():
-    sim = confounded(rows=(1000, 999_000))
-    sources, frames = _arrays(sim), sim.frames()
-    endog, exog = (np.concatenate(parts) for parts in zip(*sources, strict=True))
-    formula = "y ~ " + " + ".join(sim.params.index)
-    stacked = pd.concat(frames, ignore_index=True)
-    pairs = {
-        "arrays": (lambda: MatrixWeighted(*sources).fit().conf_int(), lambda: sm.OLS(endog, exog).fit().conf_int()),
-        "formula": (
-            lambda: MatrixWeighted.from_formula(formula, *frames).fit().conf_int(),
-            lambda: smf.ols(formula, stacked).fit().conf_int(),
-        ),
-    }
+    from glum import GeneralizedLinearRegressor
+
     rows = []
-    for label, (ours, theirs) in pairs.items():
-        own, peer = seconds(ours), seconds(theirs, budget=5)
-        rows.append([label, own, peer, peer / own, peak_bytes(ours) / exog.nbytes])
-    table("A million rows by 30 columns", ["", "fit, s", "statsmodels, s", "times faster", "memory / data"], rows)
+    for size in (1000, 100_000, 500_000):
+        sim = confounded(rows=(size, 10**6 - size))
+        for family, sources in (("gaussian", _arrays(sim)), ("binomial", _binary(_arrays(sim)))):
+            endog, exog = (np.concatenate(parts) for parts in zip(*sources, strict=True))
+            glum = GeneralizedLinearRegressor(family="binomial", alpha=0, fit_intercept=False)
+            peer = seconds(partial(glum.fit, exog, endog) if family == "binomial" else partial(_ols, endog, exog), 3)
+            fit = partial(_fit, sources, family)
+            own, whole = seconds(fit, 2), seconds(lambda fit=fit: fit().conf_int(), 2)
+            rows.append([family, f"{size:,}", own, peer, peer / own, peer / whole, peak_bytes(fit) / exog.nbytes])
+    headers = ["family", "experiment", "fit, s", "OLS or glum, s", "times faster", "with intervals", "memory / data"]
+    table("A million rows by 30 columns", headers, rows)
+
+
+def replicates():
+    sources = _binary(_arrays(confounded(12, (500, 4500))))
+    endog, exog = (np.concatenate(parts) for parts in zip(*sources, strict=True))
+    own = seconds(partial(_fit(sources, "binomial").bootstrap, 1000, progress=False), 3)
+    peer = 1000 * seconds(lambda: sm.GLM(endog, exog, sm.families.Binomial()).fit())
+    table(
+        "Logistic, 5,000 rows by 12",
+        ["one replicate, ms", "one statsmodels GLM, ms", "ratio"],
+        [[own, peer, own / peer]],
+    )
 
 
 def shapes():
     rows = []
-    for size, counts in ((3, (200, 200)), (30, (1000, 10**5)), (30, (1000, 10**6)), (200, (1000, 10**5))):
+    for size, counts in (
+        (3, (100, 100)),
+        (30, (1000, 10**5)),
+        (30, (1000, 10**6)),
+        (200, (1000, 10**5)),
+        (1000, (3000, 10**4)),
+    ):
         sources = _arrays(confounded(size, counts))
         times = [
             1000 * seconds(lambda method=method, sources=sources: MatrixWeighted(*sources).fit(method).conf_int())
@@ -75,9 +89,22 @@ def shapes():
     table("Milliseconds for a fit with intervals", headers, rows)
 
 
+def _fit(sources, family):
+    return MatrixWeighted(*sources, family=family).fit()
+
+
+def _ols(endog, exog):
+    return sm.OLS(endog, exog).fit()
+
+
+def _binary(sources):
+    rng = np.random.default_rng(0)
+    return [(1.0 * (endog / endog.std() > rng.logistic(size=len(endog))), exog) for endog, exog in sources]
+
+
 def _arrays(sim):
     return [tuple(map(np.ascontiguousarray, source)) for source in (sim.interventional, sim.observational)]
 
 
 if __name__ == "__main__":
-    run(tuning, large, shapes)
+    run(tuning, large, replicates, shapes)

@@ -100,7 +100,7 @@ class Until(Measure):
         (time, event), (knots, hazards), found = rows.follow_up.T, self._steps(likelihood), np.zeros(len(rows))
         lost, ended = (event == 0) & (time < self.horizon), np.minimum(time, self.horizon)
         values = ended if self.restricted else 1.0 * ((time > self.horizon) | (event == 0))
-        steps = np.searchsorted(knots[:-1], ended, "right") - 1
+        steps = np.digitize(ended, knots[:-1]) - 1
         for cell in (np.flatnonzero(cells == number) for number in np.unique(cells)):
             times, inflation = _inverse_censoring(ended[cell], lost[cell], rows.weights_at(cell))
             if np.isinf(inflation[-1]):

@@ -159,12 +159,10 @@ def on_shapes(likelihood: Likelihood, tests: dict[Any, TestResult]) -> list[str]
     else:
         what = "the gaps between the thresholds" if likelihood.ordered else listed(likelihood.nuisance_names)
     differ = [label for label, test in tests.items() if test.pvalue < 0.05]
-    verdict = f"The experiment differs in it from {listed(differ)}." if differ else "No source clearly differs in it."
-    if any(test.reason for test in tests.values()):
-        verdict = "Where its p-value is nan, there are too few events to compare."
-    return [
-        f"'shape' is {what}. Predictions borrow it as far as the sources agree; the coefficients do not need it. {verdict}"
-    ]
+    note = f"'shape' is {what}. Predictions borrow it as far as the sources agree."
+    if differ:
+        note += f" There is evidence that it differs in {listed(differ)}."
+    return [note + " Where its p-value is nan, there are too few events." * any(own.reason for own in tests.values())]
 
 
 def overdispersion(dispersion: float, cov_type: str) -> str:

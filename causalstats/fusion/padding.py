@@ -1,5 +1,6 @@
 """Half events, which keep a fit finite where an arm has none."""
 
+import operator
 from dataclasses import replace
 from functools import partial
 
@@ -14,7 +15,7 @@ from causalstats.likelihoods.survival import Survival
 
 
 def may_mend(likelihood: Likelihood, error: Exception) -> bool:
-    """Whether a fit may have failed for want of events. Without them, a family's other parameters lose their meaning."""
+    """Whether a fit may have failed for want of events, without which a family's other parameters mean nothing."""
     if isinstance(error, SeparationError):
         return likelihood.dispersion != "estimated"
     return (likelihood.censored or bool(likelihood.nuisance_names)) and not likelihood.leaves_range
@@ -51,7 +52,7 @@ def _ends(design: Design) -> np.ndarray:
     """The outcome of a non-event, and that of an event."""
     if design.likelihood.needs_level:
         return np.array([0.0, 1.0 if design.likelihood.censored else len(design.layout.classes) - 1])
-    return design.reduce(lambda rows: np.unique(rows.endog)[:2], lambda *both: np.union1d(*both)[:2])
+    return np.unique(design.reduce(lambda rows: np.unique(rows.endog)[:2].tolist(), operator.add))[:2]
 
 
 def _with_outcome(design: Design, rows: Rows, outcome: float) -> Rows:

@@ -98,7 +98,7 @@ def _pair_of_hazards(fits: Regressions, other: Coverage) -> tuple[np.ndarray, fl
     risks = risks * ratio(events.sum(axis=1), risks @ shape)[:, None]
     shape, ours = ratio(events.sum(axis=0), risks.sum(axis=0)), ratio(risks[0], risks.sum(axis=0))
     gaps, variances = events[0] - ours * events.sum(axis=0), ours * (1 - ours) * events.sum(axis=0)
-    count = int(min(_SPANS, variances.sum() / _SPAN_VARIANCE))
+    count = min(_SPANS, int(variances.sum() / _SPAN_VARIANCE))
     spans = (
         (count * ratio(np.cumsum(variances) - variances / 2, variances.sum())).astype(int).clip(0, max(count - 1, 0))
     )
@@ -124,7 +124,7 @@ def _pair_of_fits(fits: Regressions, other: Coverage) -> tuple[np.ndarray, float
 
 def _both(fits: Regressions, other: Coverage) -> list[tuple[int, np.ndarray, Regression]]:
     keys = (EXPERIMENT, np.arange(len(fits.design.basis.kept))), (other.sample, other.estimated)
-    return [(*key, fits.regression(*key)) for key in keys]
+    return [(sample, columns, fits.regression(sample, columns)) for sample, columns in keys]
 
 
 def _side_by_side(first: Pieces, second: Pieces) -> Pieces:
