@@ -1,5 +1,6 @@
 """A Dask DataFrame gives the answers of the same rows in memory."""
 
+import shutil
 from dataclasses import replace
 
 import joblib
@@ -69,6 +70,50 @@ def test_weights_and_robust_covariances(estimator, cov_type):
     data = with_value(DATA, "household", [0], 0.5)
     clusters = "household" if cov_type == "cluster" else None
     assert_as_in_memory(estimator, data, options={"cov_type": cov_type}, weights="w", clusters=clusters)
+
+
+OUTCOMES = {
+    "binomial": "I(np.where(event, 'yes', 'no')) ~ x + k + z",
+    "grouped": "k + I(household // 6) ~ x + z",
+    "poisson": "k ~ x + z",
+    "negative_binomial": "household ~ x + z",
+    "gamma": "w ~ x + z",
+    "ordinal": "I(np.minimum(k, 3)) ~ x + z",
+    "multinomial": "g ~ x + z",
+    "survival": "Surv(w, event) ~ x + z",
+}
+
+
+@pytest.mark.parametrize(
+    ("estimator", "name"),
+    [(own, name) for own in (COCO, FUSION) for name in OUTCOMES if not (own.fusion and name == "multinomial")],
+    ids=lambda own: getattr(own, "name", own),
+)
+def test_every_family_without_gathering_the_rows(estimator, name, monkeypatch):
+    monkeypatch.setattr(limits, "GATHERED_CELLS", 1100)  # Enough for the experiment alone.
+    family, data = name.replace("grouped", "binomial"), DATA.fillna({"x": 0.0})
+    data = data.assign(k=1 + data.k % 2, household=6 + data.household % 2) if name == "grouped" else data
+    found, expected = (
+        estimator.fit(data, OUTCOMES[name], convert=own, family=family)
+        for own in (lambda frame: partitioned(frame, 200), lambda frame: frame)
+    )
+    assert_same(found, expected, rtol=1e-6)
+    assert found.summary().as_text() == expected.summary().as_text()
+    if name == "poisson" and not estimator.fusion:
+        assert_allclose(found.environment_params, expected.environment_params, rtol=1e-6)
+
+
+def test_coco_summarises_in_its_first_pass_and_outlives_the_files(tmp_path):
+    shuffled, reads = DATA.sample(frac=1, random_state=0), []
+    partitioned(shuffled, 180).to_parquet(tmp_path / "rows")
+    frame = dd.read_parquet(tmp_path / "rows")
+    model = COCO.model(frame.map_partitions(lambda own: reads.append(1) or own, meta=frame.head(0)), weights="w")
+    assert len(reads) == frame.npartitions
+    found = COCO.run(model)
+    assert_same(found, COCO.fit(shuffled, weights="w"), rtol=1e-8)
+    shutil.rmtree(tmp_path / "rows")
+    found.save(tmp_path / "fit.json")
+    assert "no invariance test: the Dask DataFrame can no longer be read" in text(cs.load(tmp_path / "fit.json"))
 
 
 ORDER = pd.CategoricalDtype(["c", "unused", "a", "b"])
@@ -148,6 +193,10 @@ def test_on_a_cluster(cluster, tmp_path):
     formula = "y ~ shifted(x) + g + z"
     found = cs.CoCo.from_formula(formula, dd.read_parquet(tmp_path), "site", clusters="household").fit()
     assert_same(found, cs.CoCo.from_formula(formula, DATA, "site", clusters="household").fit(), rtol=1e-8)
+    held = partitioned(DATA, 200).persist()
+    found, expected = COCO.fit(held), text(COCO.fit(DATA))
+    cluster.cancel(held)
+    assert text(found) == expected
     for results in (COCO.fit(DATA), FUSION.fit(DATA)):
         with (
             joblib.parallel_config(backend="dask"),

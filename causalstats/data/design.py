@@ -101,6 +101,14 @@ class Design:
             and bool(sys.modules["distributed"].futures_of(self.parts))
         )
 
+    @cached_property
+    def readable(self) -> bool:
+        """Whether the files of a Dask DataFrame were still there when this was first asked."""
+        try:
+            return self.in_memory or replace(self, parts=self.parts[-1:]).reduce(len, operator.add) >= 0
+        except OSError:
+            return False
+
     def reduce(self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
         """One pass over the rows: summarise each part, and merge the summaries."""
         tick()

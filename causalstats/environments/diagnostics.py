@@ -36,18 +36,15 @@ class Diagnostics:
 
     def fit_of(self, columns: np.ndarray) -> SetFit | None:
         try:
-            return SetFit.of(self.task, columns, self.own_levels)
+            return SetFit.of(self.task, columns, self.own_levels) if self.task.design.readable else None
         except (IdentificationError, ConvergenceError):
             return None
 
     @cached_property
     def invariance_test(self) -> TestResult:
-        try:
-            return (
-                self.set_fit.test if self.set_fit else TestResult.unavailable("the regression has no finite estimate")
-            )
-        except OSError:
+        if not self.task.design.readable:
             return TestResult.unavailable("the Dask DataFrame can no longer be read")
+        return self.set_fit.test if self.set_fit else TestResult.unavailable("the regression has no finite estimate")
 
     @cached_property
     def own_fits(self) -> np.ndarray:
@@ -115,7 +112,8 @@ def _maximum_likelihood(design: Design, columns: np.ndarray, extra: bool) -> tup
     likelihood, count = design.likelihood, len(design.samples)
     own = np.full((count, likelihood.outputs, len(columns) + extra), np.nan)
     hessians, scales = np.zeros((count, own[0].size, own[0].size)), np.ones(count)
-    for sample, (root, alone) in enumerate(zip(_roots(design, columns, extra), design.each_sample(), strict=True)):
+    designs = design.each_sample() if design.readable else ()
+    for sample, (root, alone) in enumerate(zip(_roots(design, columns, extra), designs, strict=False)):
         _, lengths, axes = np.linalg.svd(root, full_matrices=False)
         axes, nobs = axes[lengths > 1e-7 * lengths.max(initial=0)], design.samples.counts[sample]
         if nobs <= len(axes) * likelihood.outputs:
