@@ -9,9 +9,7 @@ VIGNETTES = sorted((Path(__file__).parents[1] / "vignettes").glob("*.py"))
 
 @pytest.mark.filterwarnings("ignore::causalstats.IdentificationWarning", "error::RuntimeWarning")
 @pytest.mark.parametrize("path", VIGNETTES, ids=lambda path: path.stem)
-def test_a_vignette_runs_and_its_plots_draw(path, request, tmp_path, monkeypatch, capsys):
-    if path.stem == "light_tunnel":  # Without a local copy it would download its data.
-        monkeypatch.setenv("CAUSALSTATS_DATA", str(request.getfixturevalue("data_folder").resolve()))
+def test_a_vignette_runs_and_its_plots_draw(path, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(path), run_name="__main__")
     assert capsys.readouterr().out

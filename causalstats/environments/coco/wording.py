@@ -125,8 +125,8 @@ def notes(layout: Layout, table: pd.DataFrame, pooling: Pooling, found: Effects,
         found_notes.append(
             f"The effect of {listed(varying)} varies between environments. The coefficient is the average in which "
             "each environment counts by its information on that effect, and 'spread' is the effects' standard "
-            "deviation. The interval is for the mean effect in environments like these, so it has few df, and "
-            "may hold 0 although the effect in these environments is clear."
+            "deviation. The interval is for the mean effect in environments like these, so its df count "
+            "environments. With few, it may hold 0 although the effect in these is clear."
         )
     return [*found_notes, *found.notes]
 
