@@ -6,13 +6,18 @@ The defaults were developed on seeds from 100 upwards.
 import resource
 import time
 import warnings
+from contextlib import nullcontext
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
-from scipy import optimize, special
+from formulaic import model_matrix
+from scipy import ndimage, optimize, special
 
 import causalstats as cs
+from benchmarks import panels
 from benchmarks.common import data_folder, run, table
+from causalstats.networks.problem import TrainingProblem
 
 SEEDS = range(5)
 UNSEEN = range(10, 20)  # For the tasks whose results on SEEDS were in view while the search was designed.
@@ -127,6 +132,74 @@ def wildlife():
     table("Wildlife: accuracy on the test camera, %", ["", "mean", "range", "balanced", "range"], rows)
 
 
+def validation_tuning():
+    """Each device of tuning on a validation environment, taken away in turn, on other data than the wildlife photos."""
+    if (folder := data_folder()) is None:
+        return
+    with np.load(folder / "mnist.npz") as mnist:
+        images, digits = mnist["x_train"], mnist["y_train"]
+    score = TrainingProblem.validation_score
+    without = {
+        "Nothing": nullcontext(),
+        "The ladder of weight decays": patch("causalstats.networks.tuning.tunes_decay", lambda problem: False),
+        "Equal class weights": patch("causalstats.networks.fitting.as_trained", lambda problem: problem),
+        "The one-standard-error rule": patch.object(
+            TrainingProblem, "validation_score", lambda *own: (score(*own)[0], 0)
+        ),
+    }
+    pairs = [(0, 6), (1, 7), (2, 3), (3, 5), (3, 8), (4, 9), (5, 6), (5, 8), (7, 9), (2, 7)]
+    changes = {
+        "rotation": lambda own, step, rng: ndimage.rotate(own, 12 * step, (1, 2), reshape=False, order=1),
+        "background": lambda own, step, rng: own + ndimage.gaussian_filter(rng.normal(0, 1.5, (28, 28)), 2),
+    }
+    kinds = {
+        kind: [_shifted_digits(images, digits, pair, change, seed) for seed, pair in enumerate(pairs)]
+        for kind, change in changes.items()
+    }
+    binary = [own for own in panels.development() + panels.further() + panels.held_out() if own.family == "binomial"]
+    kinds["tables"], found = [_in_three(own, seed) for own in binary for seed in range(3)], {}
+    for kind, tasks in kinds.items():
+        for criterion in ("balanced_accuracy", "risk"):
+            for name, context in without.items():
+                if criterion == "risk" and "class" in name:
+                    continue
+                with context:
+                    fits = [
+                        _fit(cs.ERM, task, "binomial", seed, cs.MLP((10,)), validation=check, criterion=criterion)[0]
+                        for seed, (task, check) in enumerate(tasks)
+                    ]
+                shares = [
+                    (fit.predict(task.test_exog), task.test_endog) for fit, (task, _) in zip(fits, tasks, strict=True)
+                ]
+                scores = [_log_loss(*own) if criterion == "risk" else _both(*own)[1] for own in shares]
+                found.setdefault(name, {})[f"{kind}, {criterion}"] = float(np.mean(scores))
+    rows = [[name, *(own.get(case, "") for case in found["Nothing"])] for name, own in found.items()]
+    table("Tuning on other data: balanced accuracy, %, and log loss", ["Taken away", *found["Nothing"]], rows)
+
+
+def _shifted_digits(images, digits, pair, change, seed):
+    """Four environments of 400 images, a quarter of them of the second digit: two to train, to validate and to test."""
+    rng, label, env = np.random.default_rng(seed), np.tile(np.arange(400) % 4 == 0, 4), np.arange(1600) // 400
+    chosen = np.where(label, *(rng.choice(np.flatnonzero(digits == own), 1600, replace=False) for own in pair[::-1]))
+    exog = np.concatenate([change(images[chosen[env == step]] / 255, step, rng) for step in range(4)])
+    exog, label, train = exog[:, ::2, ::2].reshape(1600, -1), label.astype(int), env < 2
+    task = cs.simulate.PredictionTask(label[train], exog[train], env[train], label[env == 3], exog[env == 3], None)
+    return task, (label[env == 2], exog[env == 2])
+
+
+def _in_three(own, seed):
+    """A panel with one environment to validate, one to test and the rest to train."""
+    exog, label, env = model_matrix(own.terms, own.data).iloc[:, 1:], own.data["y"].to_numpy(int), own.data["env"]
+    check, test = (env == one for one in np.random.default_rng(seed).permutation(np.sort(env.unique()))[:2])
+    train = ~check & ~test
+    task = cs.simulate.PredictionTask(label[train], exog[train], env[train], label[test], exog[test], None)
+    return task, (label[check], exog[check])
+
+
+def _log_loss(shares, label):
+    return -np.mean(np.log(np.where(label, shares, 1 - shares).clip(1e-7)))
+
+
 def _fit(estimator, task, family, seed, predictor=DEFAULT, **options):
     start = time.process_time()
     with warnings.catch_warnings(action="ignore", category=cs.IdentificationWarning):
@@ -215,4 +288,4 @@ def _talks_recipe(task, steps=5001):
 
 
 if __name__ == "__main__":
-    run(mixture, mixture_shapes, two_classes, mixture_speed, curves, colored_mnist, wildlife)
+    run(mixture, mixture_shapes, two_classes, mixture_speed, curves, colored_mnist, wildlife, validation_tuning)

@@ -86,8 +86,13 @@ class _Selecting(BaseEstimator):
         results = CoCo(y, exog, env, known, family=family, predictor=self.predictor, weights=weights).fit(seed=seed)
         self.selection_ = results.selection
         self.support_ = ~names.isin(results.excluded)
-        if self.predictor is None:  # A linear fit omits a column that others span, and it may be a spurious one's copy.
-            self.support_ &= names.isin(self.selection_.index) | self.support_.all()
+        if results.excluded:  # A fit omits a column that others span, and those may be the spurious ones.
+            kept = np.column_stack(
+                [np.ones(len(X)), exog.loc[:, names[self.support_ & names.isin(self.selection_.index)]]]
+            )
+            for at in np.flatnonzero(~names.isin(self.selection_.index)):
+                column = exog.iloc[:, at].to_numpy()
+                self.support_[at] = np.std(column - kept @ np.linalg.lstsq(kept, column)[0]) <= 1e-6 * np.std(column)
         return seed
 
 

@@ -79,8 +79,7 @@ def fit_learner(design: Design, model: Any, estimator: str, screen: Screen | Non
         learner=final,
         probes=probes,
         fingerprint=final.mean(probes),
-        training=design,
-    )
+    )._with_fitted(design)
 
 
 def _options(options: dict[str, Any], screens: bool) -> tuple[int, float, bool, bool]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,15 @@ from causalstats.results.summary import pvalue_cell
 
 SHOWN = 12
 _OF_COEFFICIENTS = ("params", "bse", "tvalues", "pvalues", "cov_params", "conf_int", "t_test", "wald_test", "bootstrap")
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """The rows of a fit: their predictions, outcomes and labels."""
+
+    mean: np.ndarray
+    endog: np.ndarray
+    index: pd.Index | None
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -40,7 +49,7 @@ class PredictorResults(Record):
     importance: pd.Series
     invariance_test: TestResult
     seed: int
-    training: Design | None = None
+    fitted: Fitted | None = None
 
     @property
     def selection(self) -> pd.DataFrame:
@@ -87,9 +96,19 @@ class PredictorResults(Record):
             return self._response(self._mean(matrix, shift, family), index)
         if offset is not None or exposure is not None:
             raise OptionError("offset= and exposure= belong to new rows; pass those too.")
-        if self.training is None:
-            raise DataError("This result holds no rows; pass the data to predict from.")
-        return self._mean(self.training.rows.exog, self.training.offset)
+        return self._rows().mean.copy()
+
+    @property
+    def fittedvalues(self) -> Any:
+        """The mean response of the rows used in the fit, on their index."""
+        return self._response(self.predict(), self._rows().index)
+
+    @property
+    def resid(self) -> Any:
+        """The outcome less ``fittedvalues``. For classes, each one's indicator less its probability."""
+        rows = self._rows()
+        observed = rows.endog[:, None] == np.arange(rows.mean.shape[1]) if rows.mean.ndim == 2 else rows.endog
+        return self._response(observed - rows.mean, rows.index)
 
     def summary(self) -> Summary:
         """Performance by environment, and each term's status and importance, as a statsmodels Summary."""
@@ -144,6 +163,22 @@ class PredictorResults(Record):
     def _mean(self, matrix: np.ndarray, offset: np.ndarray | None = None, family: Any = None) -> np.ndarray:
         """Predictions in the outcome's units, from columns in the caller's."""
         raise NotImplementedError
+
+    def _with_fitted(self, design: Design) -> Self:
+        """The result with its predictions for the rows of the fit."""
+        rows, offset = design.rows, design.offset
+        at: Any = slice(None)
+        endog = rows.endog + (offset if offset is not None and design.likelihood.least_squares else 0.0)
+        if rows.groups is not None:
+            at, events, trials = rows.by_group()
+            endog = events / trials
+        mean = self._mean(rows.exog[at], None if offset is None else offset[at])
+        return replace(self, fitted=Fitted(mean, endog, design.index[at] if self.layout.labelled else None))
+
+    def _rows(self) -> Fitted:
+        if self.fitted is None:
+            raise DataError("This result holds no rows; pass the data to predict from.")
+        return self.fitted
 
     def _own_tables(self) -> list[Table]:
         return []

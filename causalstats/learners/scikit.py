@@ -1,5 +1,6 @@
 """A scikit-learn regressor or classifier, as a model of a family's mean response."""
 
+import copy
 import inspect
 import re
 from dataclasses import dataclass, replace
@@ -97,11 +98,7 @@ class Learner:
 def refuse_family(learner: Any, layout: Layout) -> None:
     """A learner predicts a mean or the classes' probabilities, which must be all that the family needs."""
     likelihood, name = layout.likelihood, type(learner).__name__
-    if likelihood.nuisance_names or likelihood.ordered or likelihood.censored:
-        raise OptionError(
-            f"{name} predicts only a mean, and family={layout.family!r} has further parameters. Use 'gaussian', "
-            "'poisson' for counts or 'multinomial' for classes, or leave out predictor=."
-        )
+    refuse_nuisance(layout)
     if classifies(learner) and not layout.classes:
         raise OptionError(f"{name} is a classifier, and family={layout.family!r} needs a regressor.")
     if likelihood.by_class and not classifies(learner):
@@ -110,19 +107,33 @@ def refuse_family(learner: Any, layout: Layout) -> None:
         raise OptionError(f"{name} cannot take an offset with family={layout.family!r}; make it a term instead.")
 
 
+def refuse_nuisance(layout: Layout) -> None:
+    if layout.likelihood.nuisance_names or layout.likelihood.ordered or layout.likelihood.censored:
+        raise OptionError(
+            f"A predictor predicts only a mean, and family={layout.family!r} has further parameters. Use 'gaussian', "
+            "'poisson' for counts or 'multinomial' for classes, or leave out predictor=."
+        )
+
+
 def trained_copy(learner: Any, inputs: Any, endog: np.ndarray, weights: np.ndarray | None, seed: int | None) -> Any:
     """A clone with its open seeds set, fitted. A classifier that has no probabilities is calibrated to give them."""
     sklearn = scikit_learn()
-    own = sklearn.clone(learner, safe=False)
-    if hasattr(own, "get_params"):
-        unset = [name for name, value in own.get_params().items() if name.endswith("random_state") and value is None]
-        own.set_params(**dict.fromkeys(unset, seed))
+    own = seeded_copy(learner, seed)
     names = [] if weights is None else _weight_keywords(own)
     if classifies(own) and not hasattr(own, "predict_proba"):
         own = sklearn.calibration.CalibratedClassifierCV(own, cv=2, ensemble=False)
         names = list(dict.fromkeys([*names, "sample_weight"])) if names else []
     with sklearn.config_context(enable_metadata_routing=False):  # So that the weights need not have been requested.
         own.fit(inputs, endog, **dict.fromkeys(names, weights))
+    return own
+
+
+def seeded_copy(learner: Any, seed: int | None) -> Any:
+    """The caller's object is left as it is. scikit-learn's seeds that were left open are set."""
+    own = learner.__sklearn_clone__() if hasattr(learner, "__sklearn_clone__") else copy.deepcopy(learner)
+    if hasattr(own, "get_params") and hasattr(own, "set_params"):
+        unset = [name for name, value in own.get_params().items() if name.endswith("random_state") and value is None]
+        own.set_params(**dict.fromkeys(unset, seed))
     return own
 
 

@@ -12,9 +12,10 @@ from autograd import grad
 from scipy import special
 
 from causalstats.data import Design, Rows
-from causalstats.exceptions import DataError, IdentificationWarning, OptionError, listed
+from causalstats.exceptions import DataError, IdentificationWarning, OptionError
 from causalstats.learners import Screen, Train
 from causalstats.learners.held_out import Environments, importance, performance, split, subsample
+from causalstats.learners.scikit import refuse_nuisance
 from causalstats.likelihoods import maximise
 from causalstats.networks import result_tables
 from causalstats.networks.estimators import NetworkEstimator
@@ -47,28 +48,25 @@ def fit_network(
     options, layout, likelihood = estimator.options(given), design.layout, design.likelihood
     if options.criterion != "risk" and not layout.classes:
         raise OptionError(f"criterion={options.criterion!r} needs a binomial or multinomial outcome; use 'risk'.")
-    if likelihood.nuisance_names:
-        raise OptionError(
-            f"A predictor cannot be trained with {listed(likelihood.nuisance_names)} of this family unknown."
-        )
+    refuse_nuisance(layout)
     scaling = Scaling.of(design)
     risk_unit = scaling.outcome_scale ** (2 if likelihood.least_squares else 1)
+    terms = {name: np.flatnonzero(np.isin(scaling.positions, own)) for name, own in layout.terms.items()}
+    terms = {name: inputs for name, inputs in terms.items() if inputs.size}
     with long_call(estimator.name, show=options.progress):
         problem = _problem(design, predictor, scaling, exogenous, options)
         searches = options.search and not options.sets_penalty and len(problem.training) > 1
         screening = screen(_quick_training(problem, scaling), options.seed) if screen and searches else None
         kept = scaling.used & screening.kept[scaling.positions] if screening else None
-        choice = tune(as_trained(problem), estimator, scaling.used, kept)
+        choice = tune(as_trained(problem), estimator, scaling.used, kept, terms)
         chosen, params = choice.chosen, choice.chosen.fit.params
         if not np.array_equal(chosen.used, scaling.used):
             problem = problem.with_inputs(lambda inputs: inputs * chosen.used)
         outputs, trained = partial(problem.outputs, params), as_trained(problem)
-        terms = {name: np.flatnonzero(np.isin(scaling.positions, own)) for name, own in layout.terms.items()}
-        terms = {name: inputs for name, inputs in terms.items() if inputs.size}
         rises, clear = importance(
             likelihood, outputs, problem.held_out or problem.training, terms, chosen.used, options.seed, risk_unit
         )
-    if kept is None or chosen.penalty or not np.array_equal(chosen.used, kept):
+    if kept is None or chosen.penalty or (chosen.used & ~kept).any():
         screening = None
     if cautions := [screening.caution] if screening and screening.caution else []:
         warnings.warn(cautions[0], IdentificationWarning, stacklevel=5)
@@ -93,8 +91,7 @@ def fit_network(
         importance=rises,
         invariance_test=chosen.test,
         seed=options.seed,
-        training=design,
-    )
+    )._with_fitted(design)
 
 
 def _quick_training(problem: TrainingProblem, scaling: Scaling) -> Train:
@@ -183,7 +180,9 @@ def _notes(choice: Choice, estimator: NetworkEstimator, problem: TrainingProblem
     if not choice.converged:
         notes.append("Training did not converge: the fit was still improving at its last step. Raise steps=.")
         warnings.warn(notes[-1], RuntimeWarning, stacklevel=6)
-    if problem.held_out and not _beats_constant(problem, chosen.fit.params, len(choice.candidates)):
+    # Pruning, too, chose among the inputs by the held-out rows.
+    tries = len(choice.candidates) * (len(chosen.used) if chosen.stage == "refit" else 1)
+    if problem.held_out and not _beats_constant(problem, chosen.fit.params, tries):
         notes.append("The held-out rows do not show that this fit predicts better than a constant.")
         warnings.warn(notes[-1], IdentificationWarning, stacklevel=6)
     if chosen.rejected:

@@ -1,10 +1,12 @@
 """Which candidates are trained, which one is returned, and why."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from causalstats.exceptions import ConvergenceError
+from causalstats.learners.held_out import importance
 from causalstats.learners.screening import NARROW
 from causalstats.networks.candidates import Candidate, assess
 from causalstats.networks.estimators import NetworkEstimator
@@ -20,6 +22,9 @@ _BY_RULE = (
     "The network is the ERM fit on the terms that the environments do not refute. If those are invariant, it is a "
     "root of CoCo's objective."
 )
+_PRUNED = " It gives no weight to the terms without a clear effect, since it predicts the held-out rows better so."
+
+Terms = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,23 +46,26 @@ class Choice:
         return all(candidate.fit.status == "converged" for candidate in self.stages)
 
 
-def tune(problem: TrainingProblem, estimator: NetworkEstimator, used: np.ndarray, kept: np.ndarray | None) -> Choice:
+def tune(
+    problem: TrainingProblem, estimator: NetworkEstimator, used: np.ndarray, kept: np.ndarray | None, terms: Terms
+) -> Choice:
     """Train the candidates and choose one, from the training environments or from the validation environment.
 
-    ``used`` masks the inputs that vary, and ``kept`` those of them that CoCo's rule keeps, if it was asked.
+    ``used`` masks the inputs that vary, and ``kept`` those of them that CoCo's rule keeps, if it was asked. ``terms``
+    has each term's inputs.
     """
     options, narrow = problem.options, used.sum() <= NARROW
     penalty = estimator.penalty and with_options(problem, estimator.penalty)
     untuned, finalists = not options.weights and problem.validation is None, []
     if kept is not None and (narrow or (kept != used).any()):
-        refit = _unpenalised(problem.with_inputs(lambda inputs: inputs * kept), "refit", kept)
+        refit = _refit(problem, kept)
         # What the rule has left may predict nothing, and that is then the answer.
         found = refit.usable or (refit.status == "collapsed" and (kept != used).any())
         if untuned and found and (narrow or refit.violation < _SERIOUS):
-            return Choice([refit], refit, _BY_RULE)
+            return _pruned(problem, refit, terms)
         finalists = [refit] * (not untuned)
 
-    erm = _unpenalised(problem, "ERM", used)
+    erm = assess(problem, train(problem, problem.start), "ERM", used)
     decayed = decay_path(problem, erm) if tunes_decay(problem) else []
     starts = [(problem, erm)]
     if any(candidate.usable for candidate in decayed):
@@ -93,8 +101,25 @@ def tune(problem: TrainingProblem, estimator: NetworkEstimator, used: np.ndarray
     return Choice(finalists, chosen, reason, parent)
 
 
-def _unpenalised(problem: TrainingProblem, stage: str, used: np.ndarray) -> Candidate:
-    return assess(problem, train(problem, problem.start), stage, used)
+def _refit(problem: TrainingProblem, used: np.ndarray) -> Candidate:
+    own = problem.with_inputs(lambda inputs: inputs * used)
+    return assess(own, train(own, own.start), "refit", used)
+
+
+def _pruned(problem: TrainingProblem, full: Candidate, terms: Terms) -> Choice:
+    """A network fits noise to the inputs that tell it nothing, so it is also trained without them."""
+    own, needed = problem.with_inputs(lambda inputs: inputs * full.used), full.used & problem.exogenous
+    outputs = partial(own.outputs, full.fit.params)
+    for name in importance(own.likelihood, outputs, own.held_out or own.training, terms, full.used, own.options.seed)[
+        1
+    ]:
+        needed[terms[name]] = full.used[terms[name]]
+    if not needed.any() or np.array_equal(needed, full.used):
+        return Choice([full], full, _BY_RULE)
+    lean = _refit(problem, needed)
+    if lean.usable and lean.risk < full.risk:
+        return Choice([full, lean], lean, _BY_RULE + _PRUNED)
+    return Choice([full, lean], full, _BY_RULE)
 
 
 def _choose_on_path(usable: list[Candidate], path: list[Candidate], erm: Candidate) -> tuple[Candidate, str]:

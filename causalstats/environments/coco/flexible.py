@@ -2,21 +2,21 @@
 
 The rule and its search are those of a linear fit, in the two ``Forms``. The predictor adds two things. Its held-out
 prediction from the terms that are beyond suspicion joins the other terms, so that curved effects do not pass for
-changes between environments. And it settles doubts, in environments that it was not trained on. Its residuals in the
-others never clear a term, since it can recognise an environment by that term and learn a rule for each.
+changes between environments. And it settles close calls, in environments that it was not trained on. Its residuals in
+the others never clear a term, since it can recognise an environment by that term and learn a rule for each.
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
 from causalstats.data import Design, Rows
 from causalstats.environments.coco import wording
-from causalstats.environments.coco.changes import Change, log_variances, ratio
+from causalstats.environments.coco.changes import Change, log_variances, noise_variances, ratio
 from causalstats.environments.coco.forms import Forms, Verdict
-from causalstats.environments.coco.selection import DOUBT
+from causalstats.environments.coco.selection import DOUBT, REFUTATION
 from causalstats.exceptions import CausalStatsError
 from causalstats.inference.regression import regress
 from causalstats.learners import Screening, Train, linear_predictor
@@ -26,6 +26,8 @@ from causalstats.likelihoods import Likelihood
 from causalstats.solvers.sums import sums_by
 
 _ROUNDS = 2
+_MOST_FITS = 8
+_CLOSE = 2 * REFUTATION  # A refutation on less evidence is put to the predictor.
 
 _ALIKE = (
     "The environments are too alike to tell causes from spurious inputs: they change none of the terms. The kept "
@@ -34,6 +36,10 @@ _ALIKE = (
 _FAILS_ELSEWHERE = (
     "It may be an effect of the outcome, and the predictor does clearly better without it in environments that it was "
     "not trained on."
+)
+_STEADIER = (
+    "Regressions take it for an effect of the outcome, but with it the predictor errs more alike in environments that "
+    "it was not trained on, as it would with a cause."
 )
 _UNJUDGED = "It was not judged, being constant, spanned by others, or among the least predictive of very many."
 
@@ -62,10 +68,13 @@ def screen(design: Design, exogenous: tuple[int, ...], train: Train, seed: int) 
 
     refuted = forms.with_higher(name for name, own in verdicts.items() if own.refuted)
     doubted = forms.with_higher(suspects | {name for name, own in verdicts.items() if not own.trusted}) - refuted
-    fails = doubted and halves.fails_elsewhere(~forms.mask(refuted), ~forms.mask(refuted | doubted))
-    reasons = dict.fromkeys(refuted, "It needs a spurious term.") | dict.fromkeys(
-        doubted if fails else (), _FAILS_ELSEWHERE
-    )
+    reasons = dict.fromkeys(refuted, "It needs a spurious term.")
+    if doubted and halves.fails_elsewhere(~forms.mask(refuted), ~forms.mask(refuted | doubted)):
+        reasons |= dict.fromkeys(doubted, _FAILS_ELSEWHERE)
+    close = {name for name, own in verdicts.items() if own.refuted and own.evidence < _CLOSE}
+    cleared = refuted - forms.with_higher(name for name in verdicts.keys() - close if verdicts[name].refuted)
+    if cleared and halves.steadier_elsewhere(~forms.mask(reasons.keys() - cleared), ~forms.mask(reasons)):
+        reasons = {name: reason for name, reason in reasons.items() if name not in cleared}
     alike = alone and not reasons and untouched == alone.keys()
     return Screening(
         ~forms.mask(reasons), lambda clear: _table(design, verdicts, known, reasons, clear), _ALIKE if alike else ""
@@ -79,45 +88,76 @@ class _Halves:
     rows: Rows
     likelihood: Likelihood
     train: Train
+    _found: dict[tuple[bytes, bytes], np.ndarray] = field(default_factory=dict)
 
     def cross_fitted(self, used: np.ndarray) -> np.ndarray:
         """Each row's mean response from some columns, by a predictor that has seen neither it nor its cluster."""
         clusters = self.rows.clusters
         units = np.arange(len(self.rows)) if clusters is None or np.ptp(clusters) == 0 else pd.factorize(clusters)[0]
-        return self._means(used, units % 2 == 0)
+        return self._both(units % 2 == 0, used)
 
     def fails_elsewhere(self, more: np.ndarray, fewer: np.ndarray) -> bool:
         """Whether ``more`` columns clearly raise the loss in each half of the environments, trained on the other."""
-        rows, likelihood = self.rows, self.likelihood
-        half = pd.factorize(rows.sample)[0] % 2 == 0
-        etas = (linear_predictor(likelihood, self._means(used, half)) for used in (more, fewer))
-        rises = np.subtract(*(likelihood.loss(eta, rows.endog) for eta in etas))[:, None]
-        return all(
-            mean > 2 * error for mean, error in (mean_and_error(rises[own], rows.take(own)) for own in (half, ~half))
-        )
+        for own in (self._some_environments, ~self._some_environments):
+            rows = self.rows.take(own)
+            etas = (linear_predictor(self.likelihood, self._predicted(own, used)) for used in (more, fewer))
+            rise, error = mean_and_error(
+                np.subtract(*(self.likelihood.loss(eta, rows.endog) for eta in etas))[:, None], rows
+            )
+            if not rise > 2 * error:
+                return False
+        return True
 
-    def _means(self, used: np.ndarray, half: np.ndarray) -> np.ndarray:
-        means = [self._predicted(self.rows.take(own), self.rows.take(~own), used) for own in (half, ~half)]
+    def steadier_elsewhere(self, more: np.ndarray, fewer: np.ndarray) -> bool:
+        """Whether ``more`` columns make the errors there clearly more alike, as a cause does and an effect does not."""
+        half, costs = self._some_environments, []
+        wanted = {(own.tobytes(), used.tobytes()) for own in (half, ~half) for used in (more, fewer)}
+        if len(wanted.union(self._found)) > _MOST_FITS:
+            return False
+        for used in (more, fewer):
+            eta = linear_predictor(self.likelihood, self._both(half, used))
+            costs.append(
+                sum(own.cost.sum() for own in _changes(self.rows, self.likelihood.residual(eta, self.rows.endog)))
+            )
+        return costs[1] - costs[0] > DOUBT
+
+    @property
+    def _some_environments(self) -> np.ndarray:
+        return pd.factorize(self.rows.sample)[0] % 2 == 0
+
+    def _both(self, half: np.ndarray, used: np.ndarray) -> np.ndarray:
+        means = [self._predicted(own, used) for own in (half, ~half)]
         return np.concatenate(means)[np.argsort(np.argsort(~half, kind="stable"))]
 
-    def _predicted(self, new: Rows, training: Rows, used: np.ndarray) -> np.ndarray:
+    def _predicted(self, half: np.ndarray, used: np.ndarray) -> np.ndarray:
+        if (key := (half.tobytes(), used.tobytes())) not in self._found:
+            self._found[key] = self._trained_without(half, used)
+        return self._found[key]
+
+    def _trained_without(self, half: np.ndarray, used: np.ndarray) -> np.ndarray:
+        new, training = self.rows.take(half), self.rows.take(~half)
         if np.ptp(training.endog) > 0 and np.ptp(training.exog[:, used], axis=0).any():
             return self.train(training, used)(new)
         constant = self.likelihood.start(training.endog, training.weights_at())  # Many learners refuse such rows.
         return self.likelihood.mean(np.tile(constant, (len(new), 1)))
 
 
+def _changes(rows: Rows, values: np.ndarray) -> tuple[Change, Change]:
+    """How the environments differ in the mean of each column of ``values``, and in its variance."""
+    size, weights = int(rows.sample.max()) + 1, rows.weights_at()
+    masses, squared = (np.bincount(rows.sample, own, size)[:, None] for own in (weights, weights**2))
+    means, counts = ratio(sums_by(rows.sample, values, size, weights), masses), ratio(masses**2, squared)
+    squares = ratio(sums_by(rows.sample, (values - means[rows.sample]) ** 2, size, weights), masses) * counts
+    df = np.broadcast_to(np.maximum(counts - 1, 0), squares.shape)
+    return Change.among(means, ratio(counts, noise_variances(squares, df))), Change.among(*log_variances(squares, df))
+
+
 def _with_steady_spread(forms: Forms) -> set[str]:
     """The terms whose variance is the same in all environments."""
-    rows, found = forms.rows, set()
-    counts = rows.lengths(len(forms.design.samples))[:, None]
-    for name in forms.terms:
-        values = rows.exog[:, forms.mask([name])].astype(float)
-        values -= ratio(sums_by(rows.sample, values, len(counts)), counts)[rows.sample]
-        squares = sums_by(rows.sample, values**2, len(counts))
-        if (Change.among(*log_variances(squares, np.broadcast_to(counts - 1, squares.shape))).steady > 0.5).all():
-            found.add(name)
-    return found
+    spreads = {
+        name: _changes(forms.rows, forms.rows.exog[:, forms.mask([name])].astype(float))[1] for name in forms.terms
+    }
+    return {name for name, own in spreads.items() if (own.steady > 0.5).all()}
 
 
 def _table(
@@ -134,6 +174,8 @@ def _table(
             status, reason = wording._status(own.selection, own.at, name in clear, False)
         if name in spurious and status != "spurious":
             status, reason = "spurious", spurious[name]
+        elif name not in spurious and status == "spurious":
+            status, reason = "in doubt", _STEADIER
         ratios = np.nan_to_num(np.abs(estimates / errors)[:, list(columns)])
         output, at = np.unravel_index(ratios.argmax(), ratios.shape)
         evidence = np.nan if own is None else own.evidence

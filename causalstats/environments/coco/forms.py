@@ -15,7 +15,7 @@ from scipy import special, stats
 from causalstats.data import Design, Rows
 from causalstats.environments.coco.scatter import Scatter
 from causalstats.environments.coco.search import select
-from causalstats.environments.coco.selection import Rule, Selection
+from causalstats.environments.coco.selection import REFUTATION, Rule, Selection
 from causalstats.environments.task import Task
 from causalstats.environments.terms import Terms
 from causalstats.learners.screening import NARROW
@@ -127,8 +127,10 @@ class Forms:
         if not len(task.terms):
             return {}
         scatter = Scatter.of(task.design)
-        found = select(task, replace(scatter, outputs=scatter.outputs + task.curves), False, _WINDOW)
-        return {name: Verdict(*found, at) for at, name in enumerate(task.terms.names)}
+        rule, found = select(task, replace(scatter, outputs=scatter.outputs + task.curves), False, _WINDOW)
+        # All terms are on trial, however few are left in this run.
+        found = replace(found, refuted=found.refuted & (found.strength > REFUTATION + np.log(len(self.terms))))
+        return {name: Verdict(rule, found, at) for at, name in enumerate(task.terms.names)}
 
     @cached_property
     def _lower(self) -> dict[str, set[str]]:
