@@ -99,6 +99,37 @@ def in_view():
     real_data("data that were in view", panels.development() + panels.further() + panels.held_out())
 
 
+def chosen_afterwards():
+    real_data("data chosen afterwards", panels.for_learners())
+
+
+def curved_causes():
+    """Two causes with a wave and a product, which four environments shift and stretch, and an effect of each shape."""
+    shapes = {
+        "y + noise": lambda y, noise: y + noise,
+        "exp(y + noise)": lambda y, noise: np.exp(y + noise),
+        "sign(y) + noise": lambda y, noise: np.sign(y) + noise,
+        "abs(y) + noise": lambda y, noise: np.abs(y) + noise / 2,
+        "cos(2 y) + noise": lambda y, noise: np.cos(2 * y) + noise / 2,
+        "(y + noise) ** 2": lambda y, noise: (y + noise) ** 2,
+    }
+    env, rows, trees = np.arange(2000) % 4, [], HistGradientBoostingRegressor(max_iter=25, learning_rate=0.25)
+    for number, (name, shape) in enumerate(shapes.items()):
+        found = []
+        for seed in range(25):
+            rng = np.random.default_rng([SEED, number, seed])
+            a, b = rng.normal(rng.normal(0, 0.5, (2, 4))[:, env], rng.uniform(0.7, 1.5, (2, 4))[:, env])
+            y = np.sin(2 * a) + a * b / 2 + rng.normal(0, 0.7, len(env))
+            z = shape(y - np.median(y), rng.normal(env % 2 / 2, 0.3 * 1.8**env))
+            exog = pd.DataFrame({"a": a, "b": b, "z": z})
+            fits = cs.CoCo(y, exog, env, predictor=trees).fit(), cs.CoCo(y, sm.add_constant(exog), env).fit()
+            found.append(
+                [count for own in fits for count in ("z" in own.excluded, {"a", "b"} & {*own.excluded} != set())]
+            )
+        rows.append([name, *np.sum(found, axis=0)])
+    table("Counts of 25 samples", ["Effect", "Trees: refuted", "a cause lost", "Linear: refuted", "a cause lost"], rows)
+
+
 def cost():
     """Twenty terms: curved causes that the environments shift and stretch, noise, and an effect of the outcome."""
     rows = []
@@ -123,4 +154,4 @@ def cost():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", cs.IdentificationWarning)
-    run(in_view, cost)
+    run(in_view, chosen_afterwards, curved_causes, cost)

@@ -92,6 +92,21 @@ def held_out():
     ]
 
 
+def for_learners():
+    """Data sets that were chosen once the rule for learners was final."""
+    crime = "np.log(prisoners + 1) + afam + male + np.log(population) + np.log(income) + np.log(density) + law"
+    votes = "age + female + collegeed + famincr + ideo + bornagain + churchatd"
+    visits = "logc + physlm + disea + hlthg + hlthf + hlthp + linc + xage + female + educdec"
+    return [
+        panel("ggplot2", "diamonds", "log(price)", "np.log(carat) + color + clarity + depth + table", "cut"),
+        panel("ISLR", "Wage", "logwage", "age + race + education + jobclass + health + health_ins", "year"),
+        panel("AER", "Guns", "log(violent)", crime, "year"),
+        panel("Ecdat", "Computers", "log(price)", "speed + hd + ram + screen + cd + multi + premium", "trend"),
+        panel("stevedata", "TV16", "votetrump", votes, "state", "binomial", least=1000),
+        panel("sampleSelection", "RandHIE", "mdvis", visits, "site", "poisson"),
+    ]
+
+
 def with_leak(own, spread, seed):
     """The panel with one more column: the outcome plus noise whose size and mean differ between environments."""
     rng, (env, labels) = np.random.default_rng(seed), pd.factorize(own.data["env"], sort=True)

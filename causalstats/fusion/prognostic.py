@@ -4,7 +4,6 @@ To the experiment the score is a fixed function of its baseline covariates. So a
 randomised comparison, however biased the rows that it came from.
 """
 
-import copy
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -19,6 +18,7 @@ from causalstats.exceptions import DataError, OptionError, whole_number
 from causalstats.fusion.anchored import recast
 from causalstats.fusion.folds import EXPERIMENT, deal, experiment_rows, in_order
 from causalstats.inference.regression import Regression
+from causalstats.learners.scikit import seeded_copy
 from causalstats.likelihoods import Likelihood
 
 SCORE = "prognostic_score"
@@ -191,23 +191,12 @@ def _train(
     folds, order, learners, scores = deal(design, rows, _FOLDS, seed), in_order(design, rows), [], np.empty(len(rows))
     weighs = rows.weights is not None and "sample_weight" in inspect.signature(learner.fit).parameters
     for fold in np.unique(folds):
-        at, own = order[folds[order] != fold], _seeded_copy(learner, seed)
+        at, own = order[folds[order] != fold], seeded_copy(learner, seed)
         inputs = score.inputs(rows.exog[at], {name: values[at] for name, values in others.items()})
         own.fit(inputs, rows.endog[at], **({"sample_weight": rows.weights_at(at)} if weighs else {}))
         scores[folds == fold] = score.by_learner(own, rows.exog[folds == fold])
         learners.append(own)
     return replace(score, learners=tuple(learners)), scores
-
-
-def _seeded_copy(learner: Any, seed: int) -> Any:
-    """The caller's object is left as it is. scikit-learn's seeds that were left open are set."""
-    own = copy.deepcopy(learner)
-    if hasattr(own, "get_params") and hasattr(own, "set_params"):
-        open_seeds = [
-            name for name, value in own.get_params().items() if name.endswith("random_state") and value is None
-        ]
-        own.set_params(**dict.fromkeys(open_seeds, seed))
-    return own
 
 
 def _bounds(likelihood: Likelihood, outcomes: np.ndarray) -> tuple[float, float]:

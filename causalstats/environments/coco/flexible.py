@@ -67,7 +67,7 @@ def screen(design: Design, exogenous: tuple[int, ...], train: Train, seed: int) 
         settled = forms.without_orphans(settled | trusted)
 
     refuted = forms.with_higher(name for name, own in verdicts.items() if own.refuted)
-    doubted = forms.with_higher(suspects | {name for name, own in verdicts.items() if not own.trusted}) - refuted
+    doubted = forms.with_higher(suspects | {name for name, own in verdicts.items() if own.evidence > DOUBT}) - refuted
     reasons = dict.fromkeys(refuted, "It needs a spurious term.")
     if doubted and halves.fails_elsewhere(~forms.mask(refuted), ~forms.mask(refuted | doubted)):
         reasons |= dict.fromkeys(doubted, _FAILS_ELSEWHERE)
@@ -109,17 +109,16 @@ class _Halves:
         return True
 
     def steadier_elsewhere(self, more: np.ndarray, fewer: np.ndarray) -> bool:
-        """Whether ``more`` columns make the errors there clearly more alike, as a cause does and an effect does not."""
-        half, costs = self._some_environments, []
+        """Whether ``more`` columns make the errors there smaller and clearly more alike, as a cause does."""
+        half, rows, costs, losses = self._some_environments, self.rows, [], []
         wanted = {(own.tobytes(), used.tobytes()) for own in (half, ~half) for used in (more, fewer)}
         if len(wanted.union(self._found)) > _MOST_FITS:
             return False
         for used in (more, fewer):
             eta = linear_predictor(self.likelihood, self._both(half, used))
-            costs.append(
-                sum(own.cost.sum() for own in _changes(self.rows, self.likelihood.residual(eta, self.rows.endog)))
-            )
-        return costs[1] - costs[0] > DOUBT
+            costs.append(sum(own.cost.sum() for own in _changes(rows, self.likelihood.residual(eta, rows.endog))))
+            losses.append(rows.weights_at() @ self.likelihood.loss(eta, rows.endog))
+        return losses[0] < losses[1] and costs[1] - costs[0] > DOUBT
 
     @property
     def _some_environments(self) -> np.ndarray:
@@ -171,7 +170,7 @@ def _table(
         status, own = "cause" if name in clear else "adjusted for", verdicts.get(name)
         reason = "It is known to be exogenous." if name in known else _UNJUDGED
         if own is not None:
-            status, reason = wording._status(own.selection, own.at, name in clear, False)
+            status, reason = wording.status_of(own.selection, own.at, name in clear, False)
         if name in spurious and status != "spurious":
             status, reason = "spurious", spurious[name]
         elif name not in spurious and status == "spurious":

@@ -21,7 +21,7 @@ from causalstats.environments.terms import Terms
 from causalstats.learners.screening import NARROW
 
 _WINDOW = 10
-_DEGREE = 3
+_DEGREE = 4
 _ROWS_PER_COLUMN = 5
 
 

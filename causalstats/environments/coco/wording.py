@@ -38,7 +38,7 @@ def selection_table(task: Task, selection: Selection, found: Effects, pooled: np
         at = (blocks + columns).ravel()
         clear = sparse or _pvalue(found, (blocks + [*columns, *higher]).ravel()) < _CLEAR / len(terms)
         if name in numbers:
-            status, reason = _status(selection, numbers[name], clear, sparse)
+            status, reason = status_of(selection, numbers[name], clear, sparse)
             evidence = float(selection.strength[0, numbers[name]])
         else:
             status, reason, evidence = "cause" if clear else "adjusted for", "It is known to be exogenous.", np.nan
@@ -65,7 +65,7 @@ def _pvalue(found: Effects, at: np.ndarray) -> float:
     return float(special.fdtrc(rank, np.minimum(df, 1e12), ratios @ precision @ ratios / rank))
 
 
-def _status(selection: Selection, term: int, clear: bool, sparse: bool) -> tuple[str, str]:
+def status_of(selection: Selection, term: int, clear: bool, sparse: bool) -> tuple[str, str]:
     evidence = selection.evidence
     if selection.trusted[0, term]:
         reason = f"Nothing speaks against it, {'and its effect is' if clear else 'but its own effect is not'} clear."
