@@ -2,6 +2,8 @@
 
 import re
 
+from causalstats.storage.__main__ import schema_tables
+
 project = "causalstats"
 root_doc = "docs/index"
 include_patterns = ["docs/**.md", "vignettes/*.py"]
@@ -29,6 +31,12 @@ napoleon_custom_sections = ["Returned"]
 
 def setup(app):
     app.connect("autodoc-process-docstring", spell_out, priority=400)
+    app.connect("source-read", add_schema)
+
+
+def add_schema(app, page, source):
+    if page == "docs/saving":
+        source[0] += "\n" + schema_tables()
 
 
 def spell_out(app, what, name, obj, options, lines):

@@ -17,10 +17,10 @@ from statsmodels.iolib.summary2 import summary_col
 import causalstats as cs
 from causalstats import storage
 from causalstats.likelihoods import LIKELIHOODS
+from causalstats.storage.__main__ import schema_tables
 from tests.data.cases import ALL, ERM, ROUTES, over, study
 from tests.saved.edits import bare_failures
 from tests.saved.generate import FOLDER, NEW, fits, numbers
-from tests.saved.manual import MANUAL, schema_tables
 
 DATA = study()
 FIXTURES = sorted(FOLDER.glob("format_*/*.json"))
@@ -55,8 +55,10 @@ def test_every_kind_of_result_is_generated(kinds):
     assert {type(results) for results in kinds.values()} == {kind.cls for kind in storage.KINDS.values()}
 
 
-def test_the_manual_gives_the_schema():
-    assert schema_tables() in MANUAL.read_text(), "run python -m tests.saved.manual"
+def test_the_printed_schema_has_every_field():
+    tables = schema_tables()
+    for name, kind in storage.KINDS.items():
+        assert f'`"{name}"`' in tables and all(f"| `{field}` |" in tables for field in kind.fields)
 
 
 def test_a_file_is_strict_json_and_names_no_class(kinds, path):

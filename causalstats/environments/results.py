@@ -9,6 +9,7 @@ import pandas as pd
 
 from causalstats.exceptions import probability
 from causalstats.inference.hypothesis import TestResult, critical_value
+from causalstats.progress import long_call
 from causalstats.results import Results, plots
 from causalstats.results.contrasts import wald_results
 
@@ -40,6 +41,7 @@ class EnvironmentResults(Results):
         return list(self.cause_names)
 
     @property
+    @long_call("diagnostics")
     def invariance_test(self) -> TestResult:
         """``statistic``, ``df`` and ``pvalue`` of Hansen's test that the kept columns' slopes are the same everywhere.
 
@@ -48,6 +50,7 @@ class EnvironmentResults(Results):
         return self._diagnostics.invariance_test
 
     @property
+    @long_call("diagnostics")
     def environment_params(self) -> pd.DataFrame:
         """Each environment's own regression on the kept columns; NaN where its rows do not determine a coefficient.
 
@@ -56,10 +59,12 @@ class EnvironmentResults(Results):
         return self._by_environment(self._diagnostics.own_fits[0])
 
     @property
+    @long_call("diagnostics")
     def environment_bse(self) -> pd.DataFrame:
         """The standard errors of ``environment_params``."""
         return self._by_environment(self._diagnostics.own_fits[1])
 
+    @long_call("diagnostics")
     def plot_environments(self, terms: Any = None, alpha: float = 0.05, ax: Any = None) -> Any:
         """Draw each environment's own estimates beside the fit's, and return the matplotlib axes."""
         names, critical = self.layout.coefficient_names, critical_value(probability("alpha", alpha), np.inf)

@@ -1,6 +1,6 @@
 """What each source lent to a combined fit, and how the sources compare."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,10 +14,12 @@ from causalstats.fusion.inference import CombinedInference
 from causalstats.fusion.replicates import FusionRefit
 from causalstats.inference.hypothesis import TestResult
 from causalstats.results.deferred import deferred
+from causalstats.results.fitted import Cases
 from causalstats.results.labels import label_matrix, label_vector
 from causalstats.solvers.algebra import ratio
 
 _TEST_COLUMNS = {"statistic": "statistic", "df": "df", "p_value": "pvalue"}
+_MOST_ARMS = 6
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -149,6 +151,18 @@ class Lending(CombinedInference):
         if self.refit is None:
             return self.saved_counts
         return treatment.arm_counts(self.refit.design, self.treatment_columns, self._data().table)
+
+    def _typical_cases(self) -> Cases:
+        """One for each arm of the experiment, or for its mean if the treatment takes many values."""
+        mean, rows, at = super()._typical_cases(), self._population.rows, list(self.treatment_columns)
+        values, arms = np.unique(rows.exog[:, at], axis=0, return_inverse=True)
+        if len(values) > _MOST_ARMS:
+            return mean
+        cases, names = mean.take(np.zeros(len(values), dtype=int)), np.array(self.layout.names)[at]
+        own = list(treatment.reading(self.layout, treatment.variables(self.layout, self.treatment_columns)) | {*at})
+        cases.exog[:, own] = pd.DataFrame(rows.exog[:, own]).groupby(arms.ravel()).mean()
+        labels = [", ".join(f"{name} = {value:g}" for name, value in zip(names, arm, strict=True)) for arm in values]
+        return replace(cases, index=pd.Index(labels))
 
     def _known(self, table: pd.DataFrame | None) -> pd.DataFrame:
         if table is None:

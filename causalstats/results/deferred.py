@@ -5,6 +5,7 @@ from dataclasses import MISSING
 from typing import Any, Generic, TypeVar
 
 from causalstats.exceptions import clear_failures
+from causalstats.progress import long_call
 
 T = TypeVar("T")
 
@@ -18,7 +19,7 @@ class Later(Generic[T]):
 
     def __call__(self) -> T:
         if not self._found:
-            with clear_failures():
+            with clear_failures(), long_call("diagnostics"):
                 self._found = (self._function(),)
         return self._found[0]
 

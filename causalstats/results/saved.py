@@ -35,7 +35,12 @@ def _check_bootstrap(boot: BootstrapResults, sizes: Sizes) -> None:
     require(0 < boot.units <= boot.samples.counts.sum(), "the units must be among the rows")
 
 
+def _check_levels(levels: LevelErrors, sizes: Sizes) -> None:
+    require(sizes["levels"] == sizes["samples"] + 1, "each sample has a level, and a new one has the last")
+
+
 def _check_baseline(baseline: Baseline, sizes: Sizes) -> None:
+    require(sizes["strata"] in (1, sizes.get("samples", 0) + 1), "there is one stratum, or one more than the samples")
     require(baseline.spans.size and baseline.spans.max() < sizes["spans"], "a piece's span does not exist")
 
 
@@ -82,7 +87,7 @@ GOODNESS = Section("goodness of fit", Goodness, [
     Field("pearson", Numbers(), "Pearson's statistic"),
 ])
 
-LEVEL_ERRORS = Section("level errors", LevelErrors, [
+LEVEL_ERRORS = Section("level errors", LevelErrors, check=_check_levels, fields=[
     Field("centres", Numbers("levels", "columns"), "Each level's slopes in the coefficients; a new one's is last"),
     Field("variances", Numbers("levels", "outputs", "outputs"), "The variance of the rest of its error"),
     Field("df", Numbers("levels", least=0), "That variance's degrees of freedom"),

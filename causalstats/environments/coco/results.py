@@ -14,6 +14,7 @@ from causalstats.exceptions import listed
 from causalstats.inference.hypothesis import critical_value, two_sided_pvalue
 from causalstats.inference.linear import Linear
 from causalstats.inference.local import LevelPooling, Linearised
+from causalstats.progress import long_call
 from causalstats.results import Table, plots
 from causalstats.results.deferred import deferred
 from causalstats.results.labels import label_rows, label_vector
@@ -121,6 +122,7 @@ class CoCoResults(EnvironmentResults):
     # Exact invariance.
 
     @property
+    @long_call("diagnostics")
     def identification(self) -> str:
         """Whether the kept set is the one invariant set, "unique"; one of "several"; or rejected, "none".
 
@@ -129,6 +131,7 @@ class CoCoResults(EnvironmentResults):
         return self._diagnostics.status
 
     @property
+    @long_call("diagnostics")
     def examined_sets(self) -> pd.DataFrame:
         """Every set that was tested, rejected or not, with the chosen one first."""
         return self._diagnostics.examined_sets.copy()
@@ -149,6 +152,7 @@ class CoCoResults(EnvironmentResults):
         return [name for name in self.causes if sets and all(name in own for own in sets)]
 
     @property
+    @long_call("diagnostics")
     def coefficient_ranges(self) -> Any:
         """(coefficients, 2): the least and the greatest estimate over the invariant sets; NaN if there is none."""
         params = self._diagnostics.set_params
@@ -161,6 +165,7 @@ class CoCoResults(EnvironmentResults):
         return self.identification == "unique"
 
     @property
+    @long_call("diagnostics")
     def rank_check(self) -> pd.Series:
         """For each exogenous column, whether its effect is identified whatever the other columns are.
 
