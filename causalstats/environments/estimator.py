@@ -62,6 +62,11 @@ class Estimate:
     maximum: ClassVar[bool] = False
     """Whether the coefficients maximise a likelihood, so that the results have ``llf``."""
 
+    @property
+    def trusted(self) -> np.ndarray:
+        """Those of the ``columns`` that nothing speaks against."""
+        return self.columns
+
     def on_all_columns(self, width: int) -> np.ndarray:
         """(outputs, width), with 0 for the columns left out."""
         coefficients = np.zeros((len(self.coefficients), width))

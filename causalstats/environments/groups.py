@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from causalstats.environments.coco.units import is_table
 from causalstats.environments.estimator import Estimate, Estimator
 from causalstats.environments.task import Task
 from causalstats.exceptions import DataError, IdentificationError
@@ -12,12 +13,14 @@ from causalstats.inference.regression import regress
 def estimate_by_default(estimator: Estimator, task: Task) -> tuple[Task, Estimate]:
     """The estimate and its task, in which groups are clusters if they are overdispersed within environments.
 
-    That is judged on the kept columns, since an effect of the outcome would explain the excess away.
+    That is judged on the trusted columns, since an effect of the outcome would explain the excess away.
     """
     design, estimate = task.design, estimator.estimate(task)
     if design.samples.groups is None or design.samples.clustered or not estimator.compares_environments:
         return task, estimate
-    columns = task.varying(estimate.columns)
+    if len(estimate.trusted) < task.width and is_table(design):  # Cells that such an effect splits are bound to differ.
+        return task, estimate
+    columns = task.varying(estimate.trusted)
     try:
         factor = group_dispersion(design, columns, regress(design, "nonrobust", columns, absorb=True))
     except (DataError, IdentificationError):

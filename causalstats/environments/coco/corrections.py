@@ -26,8 +26,7 @@ def corrected(
     vectors = np.concatenate([pairs.left, pairs.fitted])[:, 0][..., suspects]
     products = pairs.products(scatter.within)[:, 0][..., suspects]
     inflation, family = known.inflation.copy(), known.family.copy()
-    # The trials of a group share its covariates, and often more.
-    inflation[:, suspects] = inflation_of(task.design.clustered_by_group(), scatter, vectors, products)
+    inflation[:, suspects] = inflation_of(task.design, scatter, vectors, products)
     if not task.design.likelihood.least_squares:
         family[suspects] = unsettled_on_link(
             task, scatter, members, np.flatnonzero(suspects), vectors, inflation[0, suspects]

@@ -89,6 +89,10 @@ class CoCoEstimate(Estimate):
     results_type: ClassVar[type[CoCoResults]] = CoCoResults
     maximum: ClassVar[bool] = True
 
+    @property
+    def trusted(self) -> np.ndarray:
+        return self.task.terms.columns(self.selection.trusted[0])
+
     def in_units(self, design: Design) -> tuple[np.ndarray, np.ndarray]:
         return self.effects.params, self.effects.covariance
 

@@ -28,6 +28,8 @@ class CoCoReplicates(Replicates):
 
     @property
     def shortcuts(self) -> tuple[str, ...]:
+        if self._on_groups:
+            return ("The terms are the fit's, which were chosen on the groups' shares of events.",)
         if not self._selects:
             return ("The terms are the fit's, since a resample of such small environments would seem to refute some.",)
         return (
@@ -37,11 +39,19 @@ class CoCoReplicates(Replicates):
 
     @property
     def _selects(self) -> bool:
-        return bool(np.median(self.design.samples.counts) >= _FEWEST_ROWS)
+        return not (self._small or self._on_groups)
+
+    @property
+    def _small(self) -> bool:
+        return bool(np.median(self.design.samples.counts) < _FEWEST_ROWS)
+
+    @property
+    def _on_groups(self) -> bool:
+        return bool(self.estimate.rule.scatter.sizes.sum() < self.design.nobs)
 
     @property
     def _conditions(self) -> bool:
-        return self.estimate.pooling.own_levels and self.design.likelihood.conditional and not self._selects
+        return self.estimate.pooling.own_levels and self.design.likelihood.conditional and self._small
 
     @cached_property
     def _batches(self) -> bool:

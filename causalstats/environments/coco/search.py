@@ -14,6 +14,7 @@ from causalstats.environments.coco.evidence import Corrections
 from causalstats.environments.coco.scatter import Scatter
 from causalstats.environments.coco.selection import Rule, Selection
 from causalstats.environments.coco.sets import Steadiness, every_subset, steadiness
+from causalstats.environments.coco.units import by_group
 from causalstats.environments.task import Task
 
 WINDOW = 14
@@ -25,6 +26,8 @@ _PRICE_OF_CHANGE = 40.0  # In deviance, on the root of the odds that a set's reg
 
 def select(task: Task, scatter: Scatter, sparse: bool, window: int = WINDOW) -> tuple[Rule, Selection]:
     """Search on cross-products; then read the rows for each term that is under suspicion."""
+    if (groups := by_group(task.design)) is not None:
+        task, scatter = replace(task, design=groups), Scatter.of(groups)
     rule = Rule(task.terms, scatter, Corrections.none(len(task.terms)))
     if not len(task.terms):
         return rule, rule.conclude(np.zeros((1, 0), dtype=bool))
