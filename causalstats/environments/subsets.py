@@ -32,8 +32,9 @@ def residual_squares(first: np.ndarray, others: np.ndarray, fixed: np.ndarray, g
     diagonals = np.einsum("eii->ei", matrices)
     diagonals += 1e-10 * diagonals.mean(axis=1, keepdims=True) + 1e-100
     start, found = np.ascontiguousarray(matrices.transpose(1, 2, 0))[:, :, None], np.empty((2, 1 << len(groups)))
+    ones = np.ones(len(others))
     for numbers, (left,) in every_regression((start,), _schur_step, len(fixed), groups, axis=-2):
-        found[0, numbers], found[1, numbers] = left[0, 0, :, 0], left[0, 0, :, 1:] @ np.ones(len(others))
+        found[0, numbers], found[1, numbers] = left[0, 0, :, 0], left[0, 0, :, 1:] @ ones
     return found
 
 
@@ -45,7 +46,7 @@ def column_order(fixed: np.ndarray, groups: list[np.ndarray]) -> np.ndarray:
 def every_regression(
     state: State, step: Step, fixed: int, groups: list[np.ndarray], axis: int = -1
 ) -> Iterator[tuple[np.ndarray, State]]:
-    """The numbers of a few thousand subsets at a time, and their states once only the outcome is left."""
+    """The numbers of some subsets at a time, and their states once only the outcome is left."""
     cells = sum(own.shape[-2] * own.shape[-1] for own in state)
     for _ in range(fixed):
         state = step(state, True)
@@ -62,8 +63,11 @@ def every_regression(
             without = state
             for _ in groups[bits[0]]:
                 without, state = step(without, False), step(state, True)
-            both = tuple(np.concatenate(pair, axis) for pair in zip(without, state, strict=True))
-            pending.append((np.concatenate([numbers, numbers + (1 << bits[0])]), both, bits[1:]))
+            if cells > _CACHE_CELLS // 32:  # One regression is work enough for a call, and joining them would copy.
+                pending += [(numbers + (1 << bits[0]), state, bits[1:]), (numbers, without, bits[1:])]
+            else:
+                both = tuple(np.concatenate(pair, axis) for pair in zip(without, state, strict=True))
+                pending.append((np.concatenate([numbers, numbers + (1 << bits[0])]), both, bits[1:]))
 
 
 def members_of(numbers: np.ndarray, terms: int) -> np.ndarray:

@@ -13,13 +13,13 @@ from causalstats.inference.covariance import CLUSTERED, sandwich
 from causalstats.inference.points import Contributions, Point, Profile
 from causalstats.inference.regression import Regression
 from causalstats.likelihoods import maximise
-from causalstats.solvers.sums import group_sums, sums_by
+from causalstats.solvers.sums import group_sums, spectrum, sums_by
 
 _SMALL = 32  # Up to this many observations, an environment's total is conditioned on exactly.
 _MOST_CORRECTED = 0.2  # The share of the slopes that a first-order correction can be trusted to take off.
 _LEAST_VARIANCE = 2.0  # Of an environment's rows together, which eight rows at even odds have.
 _MOST_STEPS = 50
-_STEP = 1e-4
+_STEP, _WIDE_STEP = 1e-4, 1e-3
 
 
 def too_small_for_model(design: Design) -> bool:
@@ -40,19 +40,33 @@ def incidental_bias(design: Design, point: Point, fit: Regression) -> np.ndarray
     assert point.levels is not None
     basis, likelihood, inverse = design.basis, fit.likelihood, point.levels.roots @ point.levels.roots
     outputs, bread, profile = likelihood.outputs, fit.bread, fit.profile
+    (variances, axes), centres = spectrum(inverse), point.levels.centres
 
     def rise(own: Contributions, ahead: np.ndarray, behind: np.ndarray) -> np.ndarray:
         change = np.einsum("nab,nab->n", inverse[own.rows.sample], ahead - behind) / (2 * _STEP)
         return change * own.weights * own.counts / 2
 
+    def in_predictors(own: Contributions) -> np.ndarray:
+        """(rows, outputs): the same in each linear predictor.
+
+        Third derivatives are symmetric, so second differences of the residuals along the inverse's axes will do.
+        """
+        steps, y = _WIDE_STEP * axes[own.rows.sample].transpose(2, 0, 1), np.concatenate([own.endog] * outputs)
+        ahead, behind = (likelihood.residual((own.eta + way).reshape(-1, outputs), y) for way in (steps, -steps))
+        bends = 2 * likelihood.residual(own.eta, own.endog) - (ahead + behind).reshape(steps.shape)
+        factors = variances[own.rows.sample] * (own.weights * own.counts / (2 * _WIDE_STEP**2))[:, None]
+        return np.einsum("nj,jna->na", factors, bends)
+
     def gradient(rows: Rows) -> np.ndarray:
         total = np.zeros(point.coefficients.size)
         for own in Contributions.pieces(rows, basis, likelihood, point):
-            for output, step in enumerate(_STEP * np.eye(outputs)):
-                rises = rise(own, *(likelihood.curvature(own.eta + way, own.endog) for way in (step, -step)))
-                total += rises @ own.jacobian[:, output]
-                if isinstance(profile, Profile) and profile.on_levels is not None:
-                    total += rises @ profile.on_levels[own.rows.sample, output] @ profile.on_nuisance
+            rises = in_predictors(own)
+            by_sample = sums_by(own.rows.sample, rises, len(inverse))
+            total += (rises.T @ own.exog).ravel()
+            if outputs > 1:  # With one, the columns come centred.
+                total -= np.tensordot(by_sample, centres, 2)
+            if isinstance(profile, Profile) and profile.on_levels is not None:
+                total += np.tensordot(by_sample, profile.on_levels, 2) @ profile.on_nuisance
             for at, step in enumerate(_STEP * np.eye(len(likelihood.nuisance_names))):
                 assert isinstance(profile, Profile)
                 moved = (likelihood.at(likelihood.nuisance + way) for way in (step, -step))

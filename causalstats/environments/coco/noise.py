@@ -99,6 +99,8 @@ def _squares(scatter: Scatter, columns: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 def _powers(basis: Basis, means: np.ndarray, residual: np.ndarray, columns: np.ndarray, rows: Rows) -> np.ndarray:
     """The squared residual, its cube, and the cube times each column."""
-    values = variables(basis, rows) - means[rows.sample]
+    values = variables(basis, rows) - means.take(rows.sample, axis=0)
     residuals = (values @ residual)[:, None]
-    return np.hstack([residuals**2, residuals**3, residuals**3 * values[:, columns]])
+    squares = residuals**2
+    cubes = squares * residuals  # A third power would call pow, which is twenty times slower.
+    return np.hstack([squares, cubes, cubes * values[:, columns]])
