@@ -5,6 +5,12 @@
 #
 # The trial is the National Supported Work experiment (LaLonde 1986; Dehejia and Wahba 1999). The external controls come
 # from the Current Population Survey (CPS), and none of them was trained. The outcome is earnings in 1978, in dollars.
+#
+# ## Plan
+#
+# Suppose that the trial is still to be run, and that training should raise earnings by \$1,800 against a standard
+# deviation of \$6,500. How many men does it take, and what would the survey add? That depends on the survey's bias,
+# which nobody knows in advance.
 
 # %%
 import matplotlib.pyplot as plt
@@ -13,6 +19,28 @@ from causaldata import cps_mixtape, nsw_mixtape
 
 import causalstats as cs
 
+design = {"effect": 1800, "sd": 6500, "treated": 0.4, "controls_only": True}
+rows = cs.MatrixWeighted.plan(None, 16_000, power=0.8, bias=0, **design)["rows"].item()
+print(f"The default test needs {rows} men for a power of 80%.")
+
+plan = cs.MatrixWeighted.plan(rows, 16_000, bias=range(-3000, 3001, 250), **design)
+figure, axes = plt.subplots(1, 3, figsize=(10, 3.2), layout="constrained")
+axes[0].plot(plan["experiment_rmse"], color="black")
+axes[0].plot(plan["rmse"], color="C0")
+for ax, name in zip(axes[1:], ("one_sided_error", "power"), strict=True):
+    ax.plot(plan[name], color="black", label="trial alone, the default test")
+    ax.plot(plan[f"borrowed_{name}"], color="C0", label="with borrowing")
+for ax, label in zip(axes, ("Root mean squared error", "False claims of a benefit", "Power"), strict=True):
+    ax.set(xlabel="Bias of the survey, dollars", ylabel=label)
+figure.legend(*axes[1].get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
+
+# %% [markdown]
+# Borrowing gains if the bias is small, and loses little if it is large. In between, its test makes up to twice the
+# false claims that it should. So the trial is sized, and its claim tested, without the survey.
+#
+# ## Look at the sources
+
+# %%
 trial, survey = nsw_mixtape.load_pandas().data, cps_mixtape.load_pandas().data
 treated, controls = trial[trial["treat"] == 1], trial[trial["treat"] == 0]
 groups = {"treated": treated, "trial controls": controls, "survey": survey}
@@ -74,30 +102,23 @@ curve.plot()
 
 # %%
 external = controls.sample(200, random_state=0)
-small = cs.MatrixWeighted.from_formula(formula, trial.drop(external.index), external).fit()
-print(small.borrowing.loc[["treat"]].round(2))
+small = cs.MatrixWeighted.from_formula(formula, trial.drop(external.index), external, treatment="treat").fit()
+print(small.sources.round(2))
 fits = {"60 controls": small.interventional, "60 and 200 external": small.borrowed, "all 260": results.interventional}
 cs.compare(fits).plot("treat").set_xlabel("Effect on earnings in 1978, dollars")
 
 # %% [markdown]
-# ## Planning the next trial
+# Now the fit borrows, and moves about half of the way to the answer that all 260 controls give.
 #
-# Would 200 randomised men and 2,000 external controls do, for an effect of \$1,800? The answer depends on a bias that
-# is not known in advance.
+# ## Report
+#
+# Earnings are skewed, so we check the interval by the bootstrap. The report is one HTML file, with the estimand, the
+# counts by arm and source, the balance, the sensitivity curve and the bootstrap's own diagnostics.
 
 # %%
-plan = cs.MatrixWeighted.plan(200, 2000, effect=1800, sd=6500, controls_only=True, bias=range(-4000, 4001, 500))
-figure, axes = plt.subplots(1, 3, figsize=(10, 3.2), layout="constrained")
-axes[0].plot(plan["experiment_rmse"], color="black")
-axes[0].plot(plan["rmse"], color="C0")
-for ax, name in zip(axes[1:], ("one_sided_error", "power"), strict=True):
-    ax.plot(plan[name], color="black", label="trial alone, the default test")
-    ax.plot(plan[f"borrowed_{name}"], color="C0", label="with borrowing")
-for ax, label in zip(axes, ("Root mean squared error", "False claims of a benefit", "Power"), strict=True):
-    ax.set(xlabel="Bias of the external controls, dollars", ylabel=label)
-figure.legend(*axes[1].get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
-rows = cs.MatrixWeighted.plan(None, 2000, effect=1800, sd=6500, power=0.8, controls_only=True, bias=0)["rows"].item()
-print(f"The default test needs {rows} men for a power of 80%.")
+boot = results.bootstrap(2000, seed=0)
+print(pd.DataFrame({"formula": results.conf_int().loc["treat"], "bootstrap": boot.conf_int().loc["treat"]}).T.round())
+boot.report("training.html", title="Job training and earnings")
 
 # %% [markdown]
 # ## Conclusion

@@ -43,6 +43,7 @@ def given(estimates: Estimates) -> list[SourceResults]:
             covariance=fit.covariance,
             df=fit.df,
             df_resid=fit.df,
+            nuisance={},
         )
         for number, fit in enumerate(estimates.fits)
     ]

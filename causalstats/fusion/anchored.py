@@ -98,6 +98,7 @@ class SourceResults(Anchored):
     """
 
     robust: Results | None = deferred(None)
+    nuisance: dict[str, float] = deferred()
 
     @property
     def _anchor(self) -> Results | None:

@@ -14,7 +14,7 @@ from causalstats.exceptions import CausalStatsError
 from causalstats.fusion.folds import EXPERIMENT
 from causalstats.fusion.regressions import Regressions
 from causalstats.fusion.sources import Coverage
-from causalstats.solvers.algebra import ratio
+from causalstats.solvers.algebra import ratio, submatrix
 
 _WIDER = 4.0  # Standard errors of the experiment's variance.
 _LEVEL = 0.01
@@ -120,10 +120,12 @@ def _far_rows_move(whole: Regressions, inside: Regressions, sample: int) -> bool
     try:
         columns = Coverage.of(inside.design, sample).estimated
         near, every = (fits.regression(sample, columns) for fits in (inside, whole))
-        gains, vectors = linalg.eigh(near.bread - every.bread, near.bread)
+        # A baseline's level is an average over the rows' follow-up, which differs with their covariates.
+        at = np.flatnonzero((columns != whole.design.basis.intercept) | (not near.likelihood.censored))
+        gains, vectors = linalg.eigh(submatrix(near.bread - every.bread, at), submatrix(near.bread, at))
     except (CausalStatsError, linalg.LinAlgError):  # The rows inside are too few for a fit of their own.
         return False
-    moves, used = (every.coefficients - near.coefficients)[0] @ vectors, gains > 1e-9
+    moves, used = (every.coefficients - near.coefficients)[0, at] @ vectors, gains > 1e-9
     statistic = np.sum(moves[used] ** 2 / gains[used]) / max(near.dispersion, 1e-20)
     return bool(used.any() and special.chdtrc(used.sum(), statistic) < _LEVEL)
 

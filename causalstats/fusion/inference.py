@@ -22,9 +22,7 @@ from causalstats.inference.hypothesis import critical_value
 from causalstats.inference.intervals import holding
 from causalstats.results import Results
 from causalstats.results.contrasts import wald_results
-from causalstats.results.deferred import deferred
-
-_COMBINED = ("goodness", "nuisance", "increments", "baseline", "local_errors")
+from causalstats.results.deferred import Later, deferred
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -143,8 +141,13 @@ class CombinedInference(Anchored):
 
     def _plain(self, like: Results, covariance: np.ndarray) -> Results:
         """The combined estimate with ordinary inference, on the degrees of freedom of the experiment's."""
-        own = {"estimator": self.estimator, "samples": self.samples, "guarantee": GUARANTEES["borrowed"]}
-        own |= {"maximum": False} | {name: getattr(self, name) for name in _COMBINED}
+        own: dict[str, Any] = {
+            "estimator": self.estimator,
+            "samples": self.samples,
+            "guarantee": GUARANTEES["borrowed"],
+        }
+        own |= {"maximum": False} | {name: getattr(self, name) for name in ("goodness", "baseline", "local_errors")}
+        own |= {"nuisance": Later(lambda: self.nuisance), "increments": Later(lambda: self.increments)}
         return recast(like, SourceResults, coefficients=self.coefficients, covariance=covariance, robust=None, **own)
 
     def _bounded(self, contrasts: np.ndarray, bounds: np.ndarray) -> Bounded:

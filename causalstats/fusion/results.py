@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 
 from causalstats.exceptions import IdentificationError, OptionError, listed, probability
 from causalstats.fusion import effects, notes, plots, tables
 from causalstats.fusion.anchored import GIVEN
+from causalstats.fusion.arms import Arms
 from causalstats.fusion.bootstrap import FusionBootstrap
 from causalstats.fusion.effect_results import AverageEffect
 from causalstats.fusion.lending import Lending
@@ -15,6 +17,7 @@ from causalstats.fusion.sensitivity import Sensitivity
 from causalstats.fusion.weights import METHODS
 from causalstats.results import BootstrapResults, Summary, Table
 from causalstats.results import plots as shared_plots
+from causalstats.results.fitted import Cases
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -166,6 +169,17 @@ class FusionResults(Lending):
         if not self.paths:
             raise OptionError("This fit tuned no penalty; use method='ridge' or 'lasso', without penalty=.")
         return plots.penalty_paths(self.paths, self.penalties, self.samples.labels[1:], ax)
+
+    def _typical_cases(self) -> Cases:
+        """One for each arm, at the means of the experiment's other columns."""
+        fit = self._data()
+        try:
+            arms = Arms.of(fit, self.treatment_columns, None, None, None)
+        except OptionError:  # A dose has no arms.
+            return super()._typical_cases()
+        exog = np.array([np.average(own, axis=0, weights=fit.experiment.weights_at()) for own in arms.exog])
+        index = pd.Index([f"{arms.name} = {value}" for value in arms.values])
+        return Cases(exog, np.full(len(exog), arms.offset.mean()), np.full(len(exog), -1), index)
 
     def _facts(self) -> list[tuple[str, Any]]:
         unknown = ("No. Observations", "Covariance Type", "Family" * (self.cov_type == GIVEN))
