@@ -1,4 +1,4 @@
-"""The accuracy of the matrix weights: the paper's table, harder settings, real data and the NIST sets."""
+"""The accuracy of the matrix weights: the paper's table, harder settings and the NIST sets."""
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,6 @@ REFERENCE = {
     (5, 1): (0.214, 0.129, 0.118, 0.211, 0.164, 0.098, 0.048),
     (5, 5): (2.79, 2.42, 1.80, 2.77, 2.28, 0.95, 0.298),
 }
-NSW = "re78 ~ treat + age + educ + black + hisp + married + nodegree + re74 + re75"
 
 
 def paper():
@@ -25,10 +24,10 @@ def paper():
         return
     rows = []
     for (loaded, gamma), reference in REFERENCE.items():
-        errors = _errors(METHODS, 1000, loadings=loadings, loaded=loaded, confounding=gamma)
+        errors = _errors(METHODS, 500, loadings=loadings, loaded=loaded, confounding=gamma)
         cells = (f"{error:.3g} ({wanted:g})" for error, wanted in zip(errors, reference, strict=False))
         rows.append([f"{'sparse' if loaded else 'spread'}, gamma = {gamma}", *cells, errors[-1]])
-    table("Summed squared error (the authors' figure), 1,000 repeats", ["", *METHODS], rows)
+    table("Summed squared error (the authors' figure), 500 repeats", ["", *METHODS], rows)
 
 
 def harder():
@@ -47,21 +46,6 @@ def harder():
             errors = _errors(methods, 300, confounding=gamma, **setting)
             rows.append([f"{name}, gamma = {gamma}", *errors, errors[2] / errors[3]])
     table("Summed squared error, 300 repeats", ["", *methods, "adaptive / oracle"], rows)
-
-
-def controls():
-    if (folder := data_folder()) is None:
-        return
-    trial, survey = (pd.read_csv(folder / f"lalonde_{name}.csv") for name in ("nsw", "cps"))
-    rows = []
-    for label, formula in (("adjusted", NSW), ("unadjusted", "re78 ~ treat")):
-        results = MatrixWeighted.from_formula(formula, trial, survey).fit()
-        cells = [
-            "{:,.0f} [{:,.0f}, {:,.0f}]".format(fit.params["treat"], *fit.conf_int().loc["treat"])
-            for fit in (results.interventional, results.borrowed)
-        ]
-        rows.append([label, *cells, *results.sources.iloc[0][["set_aside", "p_value"]]])
-    table("NSW with the CPS controls", ["", "experiment", "with borrowing", "rows set aside", "conflict p-value"], rows)
 
 
 def units():
@@ -133,4 +117,4 @@ def _errors(methods, repeats, **setting):
 
 
 if __name__ == "__main__":
-    run(paper, harder, controls, units, nist)
+    run(paper, harder, units, nist)

@@ -11,7 +11,7 @@ BIASES = (0, 1, 2, 3, 6, 20)
 
 def sweep():
     lines = []
-    for size, rows in ((1, (100, 5000)), (10, (100, 5000)), (30, (300, 600))):
+    for size, rows in ((1, (100, 5000)), (30, (300, 600))):
         kinds = ("valid", "leaning", "borrowed", "average")[: 3 + (size >= 5)]
         for bias in BIASES:
             found = []
@@ -26,45 +26,6 @@ def sweep():
     table("Error, and each interval's coverage and width", ["p", "bias", "error", *kinds], lines)
 
 
-def kinds():
-    """The bootstrap's intervals for one slope beside an intercept, which is where borrowing does most harm."""
-    resampled, lines = ("default", "percentile", "basic", "studentized"), []
-    for noise, bias in (("equal noise", 0), ("equal noise", 3), ("heteroskedastic", 3), ("clustered", 3)):
-        found = []
-        for seed in range(1000):
-            results = draw(seed, 1, (200, 800), bias, noise, intercept=True).fit()
-            boot = results.bootstrap(300, seed, progress=False)
-            limits = [results.conf_int(), results.conf_int(max_bias={1: bias * _ERRORS[noise] / np.sqrt(200)})]
-            found.append([_covers(own)[1] for own in (*limits, *(boot.conf_int(method=own) for own in resampled))])
-        lines.append([noise, bias, *(100 * np.mean(found, axis=0))])
-    headers = ["data", "bias", "valid", "bounded", *(f"boot {kind}" for kind in resampled)]
-    table("Coverage, %: 1,000 repeats of 300 replicates", headers, lines)
-
-
-def wide():
-    """Many coefficients, small samples and other families; the bootstrap is left to ``kinds``."""
-    lines = []
-    for noise, size, rows in _SHAPES:
-        for bias in (0, 2):
-            found = []
-            for seed in range(500):
-                results = draw(seed, size, (rows, 1500), bias, noise, intercept=True).fit()
-                errors = [np.sum(fit.params[1:] ** 2) for fit in (results, results.interventional)]
-                found.append([*errors, _covers(results.conf_int())[1:].mean(), results.conflict_test.pvalue < 0.05])
-            error, own, *shares = np.mean(found, axis=0)
-            lines.append([noise, size, rows, bias, error / own, *(100 * np.array(shares))])
-    headers = ["data", "p", "rows", "bias", "error", "coverage %", "conflict found %"]
-    table("500 repeats, with 1,500 observational rows", headers, lines)
-
-
-_SHAPES = (
-    ("equal noise", 30, 45),
-    ("equal noise", 1, 12),
-    ("heteroskedastic", 10, 300),
-    ("clustered", 10, 300),
-    ("binomial", 5, 300),
-    ("poisson", 5, 300),
-)
 _CLUSTER = 5
 # A slope's standard error, times the root of the number of rows.
 _ERRORS = {"equal noise": 1, "heteroskedastic": 2**0.5, "clustered": 2**0.5, "binomial": 2, "poisson": 1}
@@ -94,4 +55,4 @@ def _covers(limits):
 
 
 if __name__ == "__main__":
-    run(sweep, kinds, wide)
+    run(sweep)

@@ -12,7 +12,7 @@ from benchmarks.common import run, table
 from causalstats.fusion import MatrixWeighted
 
 SEED = int(os.environ.get("SEED", "2027"))
-REPEATS = int(float(os.environ.get("SCALE", "1")) * 1000)
+REPEATS = int(float(os.environ.get("SCALE", "1")) * 500)
 EFFECT, SLOPES, RIGHT = -0.4, np.array([0.7, 0.4]), "treat + a + b"
 REGISTRIES = {  # How the external controls differ, as keywords of _survivors.
     "sound": {},
@@ -37,19 +37,18 @@ _HEADERS = ["RMSE ratio", "too high %", "too low %", "borrowed interval covers %
 
 
 def hazard_ratios():
-    """Each trial meets every registry, so the default interval differs only through the baseline's pieces."""
-    lines = []
-    for controls, registries in ((150, ["sound"]), (100, REGISTRIES)):
-        found = {name: [] for name in registries}
+    lines, every = [], []
+    for number, (controls, name) in enumerate([(150, "sound"), *((100, name) for name in REGISTRIES)]):
+        found = []
         for repeat in range(REPEATS):
-            rng = np.random.default_rng([SEED, controls, repeat])
+            rng = np.random.default_rng([SEED, number, repeat])
             trial = _survivors(rng, np.arange(300) >= controls)
-            for name, own in found.items():
-                fit = _fit_times(trial, _survivors(rng, np.zeros(1200), **REGISTRIES[name]))
-                own.append([*_read(fit, "treat"), fit.sources["shape_share"].item()])
-        arms = f"{300 / controls - 1:.0f}:1"
-        lines += [[arms, name, *_scores(own, EFFECT), 100 * np.mean(own, axis=0)[-1]] for name, own in found.items()]
-    table("The log hazard ratio: 300 patients, 1,200 controls", ["arms", "registry", *_HEADERS, "shape lent %"], lines)
+            fit = _fit_times(trial, _survivors(rng, np.zeros(1200), **REGISTRIES[name]))
+            found.append([*_read(fit, "treat"), fit.sources["shape_share"].item()])
+        lines.append([f"{300 / controls - 1:.0f}:1, {name}", *_scores(found, EFFECT), 100 * np.mean(found, axis=0)[-1]])
+        every += found
+    lines.append(["all", *_scores(every, EFFECT), ""])
+    table("The log hazard ratio: 300 patients, 1,200 controls", ["arms and registry", *_HEADERS, "shape lent %"], lines)
 
 
 def restricted_means():
@@ -78,21 +77,19 @@ def restricted_means():
 
 
 def other_families():
+    """The second registry has a linear predictor that is lower by 0.3, and 1.6 times the noise."""
     lines = []
     for number, (name, family) in enumerate(FAMILIES.items()):
-        formula = f"{'y + others' if name.startswith('grouped') else 'y'} ~ {RIGHT}"
-        for case, drift, spread in (("sound", 0.0, 1.0), ("level", 0.3, 1.0), ("level and shape", -0.3, 1.6)):
-            found = []
-            for repeat in range(REPEATS):
-                rng = np.random.default_rng([SEED, number, repeat])
-                trial, registry = (
-                    _draw(rng, name, np.arange(300) >= 100),
-                    _draw(rng, name, np.zeros(1200), drift, spread),
-                )
-                fit = MatrixWeighted.from_formula(formula, trial, registry, family=family, treatment="treat").fit()
-                found.append(_read(fit, "treat"))
-            lines.append([name, case, *_scores(found, EFFECT)])
-    table("200 treated, 100 controls, 1,200 external", ["family", "registry differs in", *_HEADERS], lines)
+        formula, found = f"{'y + others' if name.startswith('grouped') else 'y'} ~ {RIGHT}", []
+        for repeat in range(2 * REPEATS):
+            rng, drift = np.random.default_rng([SEED, number, repeat]), (-0.3, 1.6) * (repeat % 2)
+            trial, registry = _draw(rng, name, np.arange(300) >= 100), _draw(rng, name, np.zeros(1200), *drift)
+            model = MatrixWeighted.from_formula(formula, trial, registry, family=family, treatment="treat")
+            found.append(_read(model.fit(), "treat"))
+        sound, drifted, both = (_scores(own, EFFECT) for own in (found[::2], found[1::2], found))
+        lines.append([name, sound[0], drifted[0], *both[1:3]])
+    headers = ["family", "RMSE ratio, sound", "drifted", *_HEADERS[1:3]]
+    table("200 treated, 100 controls, 1,200 external", headers, lines)
 
 
 def real():

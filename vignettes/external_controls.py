@@ -116,7 +116,7 @@ cs.compare(fits).plot("treat").set_xlabel("Effect on earnings in 1978, dollars")
 # counts by arm and source, the balance, the sensitivity curve and the bootstrap's own diagnostics.
 
 # %%
-boot = results.bootstrap(2000, seed=0)
+boot = results.bootstrap(1000, seed=0)
 print(pd.DataFrame({"formula": results.conf_int().loc["treat"], "bootstrap": boot.conf_int().loc["treat"]}).T.round())
 boot.report("training.html", title="Job training and earnings")
 

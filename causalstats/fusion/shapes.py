@@ -92,20 +92,18 @@ def _pair_of_hazards(fits: Regressions, other: Coverage) -> tuple[np.ndarray, fl
     both: list[Any] = [fit.profile for _, _, fit in _both(fits, other)]
     events, risks = (np.concatenate([getattr(own, name) for own in both]) for name in ("events", "risks"))
     # After the experiment's follow-up there is nothing to compare, and nothing to lend to.
-    events = events * (risks[0] > 0)
-    risks = risks * (risks[0] > 0)
+    events, risks = events * (risks[0] > 0), risks * (risks[0] > 0)
     shape = both[0].likelihood.levelled(np.array([events, risks]))[0].reference
     risks = risks * ratio(events.sum(axis=1), risks @ shape)[:, None]
     shape, ours = ratio(events.sum(axis=0), risks.sum(axis=0)), ratio(risks[0], risks.sum(axis=0))
     gaps, variances = events[0] - ours * events.sum(axis=0), ours * (1 - ours) * events.sum(axis=0)
-    count = min(_SPANS, int(variances.sum() / _SPAN_VARIANCE))
-    spans = (
-        (count * ratio(np.cumsum(variances) - variances / 2, variances.sum())).astype(int).clip(0, max(count - 1, 0))
-    )
+    count = min(_SPANS, int(np.sum(variances) / _SPAN_VARIANCE))
+    passed = ratio(np.cumsum(variances) - variances / 2, variances.sum())
+    spans = np.digitize(passed, np.linspace(0, 1, count + 1)[1:-1])
     gaps, variances = np.bincount(spans, gaps), np.bincount(spans, variances)
     shape *= events[0].sum() / (both[0].risks[0] @ shape)
-    df, share = max(np.count_nonzero(variances) - 1, 0), np.average(1 - ours, weights=events[0])
-    return shape, float(ratio(gaps**2, variances).sum()), int(df), float(share)
+    df, share = max(int(np.count_nonzero(variances)) - 1, 0), np.average(1 - ours, weights=events[0])
+    return shape, float(ratio(gaps**2, variances).sum()), df, float(share)
 
 
 def _pair_of_fits(fits: Regressions, other: Coverage) -> tuple[np.ndarray, float, int, float]:

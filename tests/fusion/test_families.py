@@ -10,6 +10,7 @@ from scipy import special
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import causalstats as cs
+from causalstats.data import Design
 from causalstats.exceptions import OptionError
 from causalstats.fusion import MatrixWeighted
 from causalstats.fusion.weights import METHODS
@@ -236,3 +237,14 @@ def test_a_grouped_binomial_is_its_trials_written_out():
     for ours, theirs in ((grouped, written), (grouped.average_effect(), written.average_effect())):
         assert_allclose(ours.params, theirs.params, atol=1e-8)
         assert_allclose(ours.conf_int(), theirs.conf_int(), atol=1e-6)
+
+
+@pytest.mark.parametrize("case", ["ordinal", "survival"])
+def test_dask_gives_the_same_without_gathering_rows(case, monkeypatch):
+    dask = pytest.importorskip("dask.dataframe")
+    frames = patients(120, 0), patients(300, 1, 0).assign(died=lambda own: own["died"] * (case == "ordinal"))
+    expected = model(case, *frames).fit()
+    monkeypatch.setattr(Design, "rows", property(lambda _: pytest.fail("The rows were gathered.")))
+    results = model(case, frames[0], dask.from_pandas(frames[1], 2)).fit()
+    assert_allclose(results.params, expected.params, atol=1e-7)
+    assert_allclose(results.sources, expected.sources, atol=1e-6)

@@ -233,3 +233,17 @@ def test_an_exposure_changes_only_the_unit_of_the_rate(frames, method):
         years.interventional.params,
         smf.poisson("count ~ treat + dose", timed[0], exposure=timed[0]["weight"]).fit(disp=0).params,
     )
+
+
+@pytest.mark.parametrize("rows", [100, 60_000])
+def test_an_interval_that_is_read_later_is_never_that_of_other_data(rows):
+    rng = np.random.default_rng(0)
+    sources = [(rng.normal(size=rows), rng.normal(size=(rows, 3))) for _ in range(2)]
+    expected, results = MatrixWeighted(*sources).fit().conf_int(), MatrixWeighted(*sources).fit()
+    rng.shuffle(sources[0][0])
+    sources[0][1][:, 0] *= 2
+    if rows == 100:  # Small arrays are copied.
+        assert_allclose(results.conf_int(), expected)
+    else:
+        with pytest.raises(DataError, match="changed in place"):
+            results.conf_int()
