@@ -5,13 +5,13 @@ import warnings
 import numpy as np
 import pandas as pd
 import statsmodels.api as sm
-from scipy.special import expit, logit
 
 import causalstats as cs
 from benchmarks.common import run, table
 from benchmarks.default import covers, percent, seeds
+from benchmarks.scenarios import grouped
 
-EFFECT, TRIALS, RUNS = 0.5, 30, 400
+EFFECT, RUNS = 0.5, 300
 
 
 def sites():
@@ -27,7 +27,7 @@ def sites():
         for dispersion in (1, 1.5, 4):
             found = []
             for seed in seeds(RUNS):
-                data = draw(seed, count, groups, marker, dispersion)
+                data = grouped(seed, count, groups, marker, dispersion)
                 fit = cs.CoCo.from_formula("cases + controls ~ .", data, "env", family="binomial").fit()
                 exog = data.drop(columns=["cases", "controls", "marker", "env"], errors="ignore")
                 exog = exog.join(pd.get_dummies(data.env, dtype=float))
@@ -45,25 +45,6 @@ def sites():
         "Groups as clusters",
     ]
     table("Coverage of the treatment's effect", headers, rows)
-
-
-def draw(seed, sites, groups, marker, dispersion):
-    """Beta-binomial groups. The sites differ in level, and in the mean and the noise of a marker."""
-    rng, env = np.random.default_rng(seed), np.repeat(range(sites), groups)
-    confounders = min(groups // 10, 10)
-    others = rng.normal(rng.normal(0, 0.3, (sites, confounders))[env])
-    treat = rng.binomial(1, expit(0.3 * others.sum(axis=1))) if confounders else np.arange(len(env)) % 2
-    risk = expit(EFFECT * treat + 0.13 * others.sum(axis=1) + rng.normal(-1, 0.5, sites)[env])
-    if dispersion > 1:
-        precision = (TRIALS - dispersion) / (dispersion - 1)
-        risk = rng.beta(precision * risk, precision * (1 - risk))
-    cases = rng.binomial(TRIALS, risk)
-    data = pd.DataFrame(others).add_prefix("c").assign(treat=treat, cases=cases, controls=TRIALS - cases, env=env)
-    if not marker:
-        return data
-    outcome = cases if marker == "share" else logit((cases + 0.5) / (TRIALS + 1))
-    mean = outcome / pd.Series(outcome).groupby(env).std().mean() + rng.normal(size=sites)[env]
-    return data.assign(marker=rng.normal(mean, np.linspace(0.5, 2, sites)[env]))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
+from scipy.special import expit, logit
 
 
 def case_control(seed):
@@ -54,6 +54,25 @@ def small_sites(seed, family="gaussian", sites=1000, rows=8):
     draw = {"gaussian": rng.normal, "binomial": lambda eta: rng.binomial(1, expit(eta - 1))}
     y = rng.poisson(np.exp(mean - 1)) if family == "poisson" else draw[family](mean)
     return pd.DataFrame({"y": y, "t": t, "env": env})
+
+
+def grouped(seed, sites, groups, marker, dispersion, trials=30):
+    """Beta-binomial groups, with 0.5 for the effect of treat. The sites differ in level, and in any marker's noise."""
+    rng, env = np.random.default_rng(seed), np.repeat(range(sites), groups)
+    confounders = min(groups // 10, 10)
+    others = rng.normal(rng.normal(0, 0.3, (sites, confounders))[env])
+    treat = rng.binomial(1, expit(0.3 * others.sum(axis=1))) if confounders else np.arange(len(env)) % 2
+    risk = expit(0.5 * treat + 0.13 * others.sum(axis=1) + rng.normal(-1, 0.5, sites)[env])
+    if dispersion > 1:
+        precision = (trials - dispersion) / (dispersion - 1)
+        risk = rng.beta(precision * risk, precision * (1 - risk))
+    cases = rng.binomial(trials, risk)
+    data = pd.DataFrame(others).add_prefix("c").assign(treat=treat, cases=cases, controls=trials - cases, env=env)
+    if not marker:
+        return data
+    outcome = cases if marker == "share" else logit((cases + 0.5) / (trials + 1))
+    mean = outcome / pd.Series(outcome).groupby(env).std().mean() + rng.normal(size=sites)[env]
+    return data.assign(marker=rng.normal(mean, np.linspace(0.5, 2, sites)[env]))
 
 
 def unit_test(example, seed, rows=10_000):

@@ -9,7 +9,7 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 import causalstats as cs
-from benchmarks.grouped import draw
+from benchmarks.scenarios import grouped
 from tests.data.cases import COCO, ERM, FUSION, assert_same, cases, over, study, text, with_value
 
 GRADES = ["poor", "fair", "good", "unheard of"]
@@ -138,10 +138,10 @@ def test_coco_takes_groups_for_clusters_if_they_are_overdispersed(spread, groups
 
 
 def test_coco_finds_a_marker_of_groups_and_a_marker_of_individuals():
-    groups = draw(0, sites=6, groups=300, marker="share", dispersion=4)
+    groups = grouped(0, sites=6, groups=300, marker="share", dispersion=4)
     found = cs.CoCo.from_formula("cases + controls ~ .", groups, "env", family="binomial").fit()
     assert found.excluded == ["marker"] and not found.bootstrap(20, seed=0).draws["marker"].any()
-    people = cs.simulate.sites("binary", rows=3000).data.assign(marker=lambda own: own.marker.round().clip(-1, 2))
+    people = cs.simulate.sites("binary", rows=3000).data.assign(marker=lambda own: own.marker.round())
     table = pd.crosstab([people.env, people.treat, people.marker], people.y).add_prefix("n").reset_index()
     found, expected = (
         cs.CoCo.from_formula(f"{left} ~ treat + marker", data, "env", family="binomial").fit()

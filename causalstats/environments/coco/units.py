@@ -28,7 +28,7 @@ def by_group(design: Design) -> Design | None:
 def _cells(rows: Rows) -> np.ndarray:
     """(groups, 2): a hash of the covariates, and the environment."""
     first = rows.by_group()[0]
-    patterns = pd.util.hash_pandas_object(pd.DataFrame(rows.exog[first]), index=False).to_numpy()
+    patterns = pd.util.hash_pandas_object(pd.DataFrame(rows.exog[first] + 0.0), index=False).to_numpy()
     return np.column_stack([patterns.view(np.int64), rows.sample[first]])
 
 
