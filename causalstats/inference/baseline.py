@@ -1,7 +1,7 @@
 """The baseline hazard that goes with a linear predictor, by Breslow's estimator, and its error."""
 
 import operator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any
 
@@ -31,6 +31,7 @@ class Baseline:
     spans, deviations : (strata, pieces) and (strata, spans, columns) each piece's span, and by span the mean of the
         columns among those at risk, less its average over the stratum's events
     follow_up, events : (strata,) the longest time, and the number of events
+    borrowed : (1, pieces) increments that other samples have improved. They are given the error of ``hazards``.
     """
 
     hazards: np.ndarray
@@ -40,6 +41,7 @@ class Baseline:
     deviations: np.ndarray
     follow_up: np.ndarray
     events: np.ndarray
+    borrowed: np.ndarray | None = None
 
     @classmethod
     def of(cls, design: Design, linear: Linear) -> "Baseline":
@@ -47,8 +49,10 @@ class Baseline:
             return cls._by_stratum(design, linear, 1)
         pooled = cls._by_stratum(design, Linear(linear.coefficients if linear.unseen is None else linear.unseen), 1)
         own = cls._by_stratum(design, linear, len(design.samples))
-        own = replace(own, deviations=np.pad(own.deviations, ((0, 0), (0, pooled.width - own.width), (0, 0))))
-        return cls(*(np.concatenate(both) for both in zip(vars(own).values(), vars(pooled).values(), strict=True)))
+        spare = pooled.deviations.shape[1] - own.deviations.shape[1]
+        own = replace(own, deviations=np.pad(own.deviations, ((0, 0), (0, spare), (0, 0))))
+        names = [field.name for field in fields(cls) if field.name != "borrowed"]
+        return cls(*(np.concatenate([getattr(own, name), getattr(pooled, name)]) for name in names))
 
     @classmethod
     def _by_stratum(cls, design: Design, linear: Linear, strata: int) -> "Baseline":
@@ -71,12 +75,12 @@ class Baseline:
         return cls(hazards, ratio(squares, events**2), level_noise, spans, deviations, longest, total[:, 0])
 
     @property
-    def width(self) -> int:
-        return self.deviations.shape[1]
+    def increments(self) -> np.ndarray:
+        return self.hazards if self.borrowed is None else self.borrowed
 
     def fitted(self, likelihood: Any) -> Any:
         """The likelihood with the baselines of the rows that were fitted."""
-        return likelihood.at(self.hazards[:-1] if len(self.hazards) > 1 else self.hazards)
+        return likelihood.at(self.increments[:-1] if len(self.hazards) > 1 else self.increments)
 
     def at(self, likelihood: Any, stratum: int, times: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The cumulative hazard (times,), and of its logarithm the deviations (times, columns) and its own variance.
@@ -85,10 +89,11 @@ class Baseline:
         """
         widths = likelihood.ends - likelihood.starts
         passed = times[:, None] - likelihood.starts
-        steps = np.where(widths > 0, np.clip(ratio(passed, widths), 0, 1), passed >= 0) * self.hazards[stratum]
-        cumulative = steps.sum(axis=1)
-        shares = ratio(steps, cumulative[:, None])
-        variance = np.maximum(shares**2 @ self.noise[stratum] - self.level_noise[stratum], 0.0)
+        passed = np.where(widths > 0, np.clip(ratio(passed, widths), 0, 1), passed >= 0)
+        cumulative, steps = passed @ self.increments[stratum], passed * self.hazards[stratum]
+        shares = ratio(steps, steps.sum(axis=1, keepdims=True))
+        # Before the first event, a borrowed hazard is no better known than that of one event.
+        variance = np.maximum(shares**2 @ self.noise[stratum] + ~shares.any(axis=1) - self.level_noise[stratum], 0.0)
         deviations = shares @ self.deviations[stratum, self.spans[stratum].astype(int)]
         return np.where(times <= self.follow_up[stratum], cumulative, np.nan), deviations, variance
 

@@ -4,12 +4,10 @@ Each of those errors is a linear function of the coefficients' error, plus a par
 it. So a quantity's error is that of a contrast, which keeps the estimator's own kind of interval, plus that part.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from causalstats.data import Design, Rows
 from causalstats.inference.covariance import CLUSTERED
@@ -35,6 +33,21 @@ class Linearised:
         """With more variance, which is as well known as the coefficients'."""
         shares = ratio(self.variance, self.variance + variance)
         return replace(self, variance=self.variance + variance, df=1 / np.maximum(shares**2 / self.df, 1e-300))
+
+
+@dataclass(frozen=True, eq=False)
+class LevelPooling:
+    """How a fit treated the samples.
+
+    Attributes
+    ----------
+    spread : (outputs,) that of the true levels, or None if they are not pooled
+    scale, unequal_noise : the common dispersion, and whether each sample has its own
+    """
+
+    spread: np.ndarray | None = None
+    scale: float = 1.0
+    unequal_noise: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,123 +81,114 @@ class LocalErrors:
 
     @classmethod
     def of(
-        cls, design: Design, likelihood: Likelihood, linear: Linear, cov_type: str, pooling: "LevelPooling"
+        cls, design: Design, likelihood: Likelihood, linear: Linear, cov_type: str, pooling: LevelPooling
     ) -> "LocalErrors":
         """One pass over the rows."""
-        size, outputs = len(design.samples), likelihood.outputs
-        read = partial(_read, likelihood, linear, size, cov_type in CLUSTERED)
-        sums, scores = design.reduce(read, lambda one, other: (_added(one[0], other[0]), one[1].merge(other[1])))
-        inverse = np.linalg.pinv(scores.hessian, hermitian=True) * (linear.levels is not None)
-        centres = sums["columns"] / np.maximum(np.einsum("eaa->e", scores.hessian), 1e-300)[:, None]
-        on_nuisance = (inverse @ sums["with_levels"])[:, 0]
-        covariance = np.linalg.pinv(sums["nuisance"] - sums["with_levels"][:, 0].T @ on_nuisance, hermitian=True)
-        slopes = covariance @ (
-            sums["with_columns"] - (linear.levels is not None) * sums["with_levels"][:, 0].T @ centres
-        )
-        if design.samples.weighted or design.samples.clustered:
-            own = np.broadcast_to(np.eye(len(covariance)), (size, *covariance.shape))
-            covariance = (
-                covariance @ scores.variance(np.dstack([-on_nuisance[:, :, None].repeat(outputs, 2), own])) @ covariance
-            )
+        samples, outputs = design.samples, likelihood.outputs
+        sums = design.reduce(partial(_Sums.of, likelihood, linear, len(samples), cov_type in CLUSTERED), _Sums.merge)
+        # Without levels the intercept is among the coefficients, and nothing else is profiled out.
+        inverse = np.linalg.pinv(sums.scores.hessian, hermitian=True) * (linear.levels is not None)
+        centres = ratio(sums.columns, sums.information[:, None]) * (linear.levels is not None)
+        on_nuisance, with_levels = (inverse @ sums.with_levels)[:, 0], sums.with_levels[:, 0].T
+        covariance = np.linalg.pinv(sums.nuisance - with_levels @ on_nuisance, hermitian=True)
+        slopes = covariance @ (sums.with_columns - with_levels @ centres)
+        if samples.weighted or samples.clustered:
+            own = np.broadcast_to(np.eye(len(covariance)), (len(samples), *covariance.shape))
+            profiled = np.dstack([-on_nuisance[:, :, None].repeat(outputs, 2), own])
+            covariance = covariance @ sums.scores.variance(profiled) @ covariance
         if linear.levels is None:
             return cls(slopes, covariance)
-        noise, variances, df = _given_slopes(design, scores, inverse, cov_type, pooling)
-        # A partly pooled level has a share of its own error, and the rest of its distance from the others.
-        shares, between = np.ones(size), np.zeros((size, outputs, outputs))
-        if pooling.spread is not None:
-            information = np.einsum("eaa->e", scores.hessian) / outputs / noise
-            shares = 1 - 1 / (1 + np.mean(pooling.spread**2) * information)
-            between = (1 - shares)[:, None, None] ** 2 * np.diag(pooling.spread**2)
-        weights = design.moments.weight / design.moments.weight.sum()
-        variances = shares[:, None, None] ** 2 * variances + between
-        seen = np.count_nonzero(weights)
-        unseen = (
-            (sums["gaps"] / design.moments.weight.sum() + np.tensordot(weights, variances, 1)) * (seen + 1) / (seen - 1)
+        variances, df, noise = _given_slopes(design, sums.scores, inverse, cov_type, pooling)
+        return cls(
+            slopes, covariance, _pooled(design, LevelErrors(centres, variances, df, noise, on_nuisance), sums, pooling)
         )
-        levels = LevelErrors(
-            np.vstack([shares[:, None] * centres, weights @ design.moments.mean[:, :-1]]),
-            np.concatenate([variances, unseen[None]]),
-            np.append(df / np.maximum(shares, 1e-9), seen - 1),
-            np.append(noise, weights @ noise),
-            np.vstack([shares[:, None] * on_nuisance, weights @ on_nuisance]),
-        )
-        return cls(slopes, covariance, levels)
 
-    def completed(self, own: Linearised, on_levels: Any, on_nuisance: np.ndarray) -> Linearised:
+    def completed(
+        self, own: Linearised, on_levels: np.ndarray, samples: np.ndarray, on_nuisance: np.ndarray | None
+    ) -> Linearised:
         """Quantities whose contrasts (m, outputs, columns) hold the levels and the nuisance parameters fixed.
 
-        ``on_levels`` has a sparse (m, samples + 1) for each output, and ``on_nuisance`` is (m, nuisance parameters):
-        the quantities' derivatives in those.
+        ``on_levels`` (m, j, outputs) has their derivatives in the levels of some ``samples``, (m, j) or (j,), and
+        ``on_nuisance`` those in the nuisance parameters, if they have any.
         """
-        contrasts, variance, df = own.contrasts.copy(), own.variance.copy(), own.df
+        contrasts, variance, df = own.contrasts.copy(), own.variance, own.df
+        on_nuisance = np.zeros((len(contrasts), len(self.slopes))) if on_nuisance is None else on_nuisance
         if (levels := self.levels) is not None:
-            parts = sparse.csr_array(on_levels[0].shape)
-            for output, slopes in enumerate(on_levels):
-                contrasts[:, output] -= slopes @ levels.centres
-                for other, others in enumerate(on_levels):
-                    parts += (slopes * others * levels.variances[:, output, other]).tocsr()
-            variance += parts.sum(axis=1)
-            df = np.maximum(variance, 1e-150) ** 2 / np.maximum((parts * parts) @ (1 / levels.df), 1e-300)
-            on_nuisance = on_nuisance - on_levels[0] @ levels.on_nuisance
+            contrasts -= on_levels.mT @ levels.centres[samples]
+            parts = np.einsum("...a,...ab,...b->...", on_levels, levels.variances[samples], on_levels)
+            variance = variance + parts.sum(axis=1)
+            df = 1 / np.maximum(np.sum(ratio(parts, variance[:, None]) ** 2 / levels.df[samples], axis=1), 1e-300)
+            on_nuisance = on_nuisance - (on_levels.mT @ levels.on_nuisance[samples])[:, 0]
         contrasts[:, 0] -= on_nuisance @ self.slopes
         # What cancels must be exactly 0, since its coefficient may have no variance.
         contrasts[np.abs(contrasts) < 1e-10 * np.abs(own.contrasts)] = 0.0
-        variance += np.sum(on_nuisance @ self.covariance * on_nuisance, axis=1)
+        variance = variance + np.vecdot(on_nuisance @ self.covariance, on_nuisance)
         return replace(own, contrasts=contrasts, variance=variance, df=df)
-
-
-@dataclass(frozen=True, eq=False)
-class LevelPooling:
-    """``spread`` (outputs,) is that of the true levels, or None if they are not pooled."""
-
-    spread: np.ndarray | None = None
-    scale: float = 1.0
-    unequal_noise: bool = False
-
-
-def _read(likelihood: Likelihood, linear: Linear, size: int, clustered: bool, rows: Rows) -> tuple[Any, Scores]:
-    """The Hessian's blocks, and the sums of the scores of the levels and then of the nuisance parameters."""
-    eta, y, weights, sample = linear.of(rows), rows.outcome(likelihood), rows.weights_at(), rows.sample.astype(int)
-    residual, curvature = likelihood.residual(eta, y), likelihood.curvature(eta, y)
-    gradients, mixed, hessian = np.zeros((len(y), 0)), np.zeros((*eta.shape, 0)), np.zeros((0, 0))
-    if moves_mean(likelihood):
-        gradients = -likelihood.nuisance_scores(eta, y)
-        _, mixed, hessian = likelihood.joint_derivatives(eta, y, weights)[3]
-    gaps = eta - linear(rows.exog, rows.offset, np.full(len(y), -1))
-    sums = {
-        "columns": sums_by(sample, rows.exog, size, weights * np.einsum("naa->n", curvature)),
-        "with_levels": sums_by(sample, mixed, size),
-        "with_columns": mixed[:, 0].T @ rows.exog,
-        "nuisance": hessian,
-        "gaps": (gaps.T * weights) @ gaps,
-    }
-    scores, cells = np.hstack([residual, -gradients]), None
-    if clustered and rows.clusters is not None:
-        cells = Cells.of([Cells(sample, rows.clusters, scores * weights[:, None])])
-    outer = sums_by(sample, scores[:, :, None] * scores[:, None], size, rows.squared_weights_at())
-    total, pearson = (
-        sums_by(sample, scores, size, weights),
-        np.bincount(sample, weights * (likelihood.least_squares * residual[:, 0] ** 2), size),
-    )
-    return sums, Scores(total, outer, sums_by(sample, curvature, size, weights), 0 * pearson, pearson, cells)
 
 
 def moves_mean(likelihood: Likelihood) -> bool:
     """Whether the mean depends on nuisance parameters, as it does on thresholds."""
-    if not len(likelihood.nuisance) or likelihood.censored:
+    if not likelihood.nuisance_names:
         return False
     eta = np.full((1, likelihood.outputs), 0.5)
     return not np.array_equal(likelihood.mean(eta), likelihood.at(likelihood.nuisance + 0.01).mean(eta))
 
 
-def _added(one: dict[str, np.ndarray], other: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    return {name: own + other[name] for name, own in one.items()}
+@dataclass(frozen=True, eq=False)
+class _Sums:
+    """The Hessian's blocks, and the scores of each sample's level and then of the nuisance parameters.
+
+    Attributes
+    ----------
+    columns : (samples, columns) weighted by the rows' curvature
+    with_levels, with_columns, nuisance : (samples, outputs, m), (m, columns) and (m, m)
+    gaps : (outputs, outputs) the squares of what the linear predictor gains from knowing a row's sample
+    """
+
+    columns: np.ndarray
+    with_levels: np.ndarray
+    with_columns: np.ndarray
+    nuisance: np.ndarray
+    gaps: np.ndarray
+    scores: Scores
+
+    @classmethod
+    def of(cls, likelihood: Likelihood, linear: Linear, size: int, clustered: bool, rows: Rows) -> "_Sums":
+        eta, y, weights, sample = linear.of(rows), rows.outcome(likelihood), rows.weights_at(), rows.sample.astype(int)
+        _, residual, curvature = likelihood.derivatives(eta, y)
+        gradients, mixed, hessian = np.zeros((len(y), 0)), np.zeros((*eta.shape, 0)), np.zeros((0, 0))
+        if moves_mean(likelihood):
+            gradients, mixed, hessian = likelihood.nuisance_derivatives(eta, y, weights)
+        scores, cells = np.hstack([residual, -gradients]), None
+        if clustered and rows.clusters is not None:
+            cells = Cells.of([Cells(sample, rows.clusters, scores * weights[:, None])])
+        total, information, squares, with_levels = (
+            sums_by(sample, own, size, weights) for own in (scores, curvature, residual[:, 0] ** 2, mixed)
+        )
+        outer = sums_by(sample, scores[:, :, None] * scores[:, None], size, rows.squared_weights_at())
+        gaps = eta - linear(rows.exog, rows.offset, np.full(len(y), -1))
+        return cls(
+            sums_by(sample, rows.exog, size, weights * np.einsum("naa->n", curvature)),
+            with_levels,
+            (mixed[:, 0].T * weights) @ rows.exog,
+            hessian,
+            (gaps.T * weights) @ gaps,
+            Scores(total, outer, information, 0 * squares, squares, cells),
+        )
+
+    @property
+    def information(self) -> np.ndarray:
+        return np.einsum("eaa->e", self.scores.hessian)
+
+    def merge(self, other: "_Sums") -> "_Sums":
+        added = {own.name: getattr(self, own.name) + getattr(other, own.name) for own in fields(self)[:-1]}
+        return _Sums(**added, scores=self.scores.merge(other.scores))
 
 
 def _given_slopes(
     design: Design, scores: Scores, inverse: np.ndarray, cov_type: str, pooling: LevelPooling
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each sample's dispersion, and the variance of its own level with that variance's degrees of freedom.
+    """The variance of each sample's own level, that variance's degrees of freedom, and the sample's dispersion.
 
     A sample with one row, or within one cluster, cannot show its noise, and gets what the model says.
     """
@@ -199,4 +203,26 @@ def _given_slopes(
         shown = units > 1
         robust = (inverse @ scores.by_sample[:, :outputs, :outputs] @ inverse)[shown]
         variances[shown], df[shown] = robust * (units[shown] / (units[shown] - 1))[:, None, None], units[shown] - 1
-    return np.maximum(noise, 1e-300), variances, df
+    return variances, df, np.maximum(noise, 1e-300)
+
+
+def _pooled(design: Design, own: LevelErrors, sums: _Sums, pooling: LevelPooling) -> LevelErrors:
+    """From the errors of the samples' own levels, those of the partly pooled levels and of a new sample's.
+
+    A pooled level has a share of its own error, and the rest of its distance from the others. A new sample's is as far
+    off as the known ones' rows are without their levels.
+    """
+    shares, variances = np.ones(len(own.df)), own.variances
+    if pooling.spread is not None:
+        shares -= 1 / (1 + np.mean(pooling.spread**2) * sums.information / len(pooling.spread) / own.noise)
+        variances = (shares**2 * variances.T).T + np.multiply.outer((1 - shares) ** 2, np.diag(pooling.spread**2))
+    total, seen = design.moments.weight.sum(), np.count_nonzero(design.moments.weight)
+    weights = design.moments.weight / total
+    unseen = (sums.gaps / total + np.tensordot(weights, variances, 1)) * (seen + 1) / (seen - 1)
+    return LevelErrors(
+        np.vstack([shares[:, None] * own.centres, weights @ design.moments.mean[:, :-1]]),
+        np.concatenate([variances, unseen[None]]),
+        np.append(own.df / np.maximum(shares, 1e-9), seen - 1),
+        np.append(own.noise, weights @ own.noise),
+        np.vstack([shares[:, None] * own.on_nuisance, weights @ own.on_nuisance]),
+    )

@@ -219,7 +219,8 @@ class BootstrapResults(Record):
         if zeros:
             ax.vlines(0, 0, zeros, color="C1", linewidth=5, label=f"exactly 0 ({zeros / self.reps:.0%})")
         ax.axvline(self.results.coefficients[position], color="black", linewidth=1, label="estimate")
-        ax.set(xlabel=plots.text(names[position]), ylabel="Replicates")
+        ratio = self.results._ratio(None)
+        ax.set(xlabel=plots.text(names[position]) + f" (log {ratio})" * bool(ratio), ylabel="Replicates")
         ax.locator_params(axis="x", nbins=5)
         plots.legend(ax, fontsize="small")
         return ax

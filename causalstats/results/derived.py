@@ -57,14 +57,15 @@ class Derived(Measured):
                 self._population, self._fitted_likelihood, self._linear, self.cov_type, self._level_pooling
             )
 
-    def _linearised(self, values: np.ndarray, contrasts: np.ndarray, on_levels: Any, on_nuisance: Any) -> Linearised:
+    def _linearised(self, values: np.ndarray, contrasts: np.ndarray, *others: Any) -> Linearised:
         """From derivatives in the coefficients (m, outputs, columns), and as ``LocalErrors.completed`` takes them."""
         own = Linearised(values, contrasts, np.zeros(len(values)))
         if self._local is not None:
-            own = self._local.completed(own, on_levels, on_nuisance)
+            own = self._local.completed(own, *others)
         absorbed = len(self.coefficients) // self.layout.outputs - contrasts.shape[2]
         contrasts = np.pad(own.contrasts, ((0, 0), (0, 0), (0, absorbed))).reshape(len(values), -1)
-        return replace(own, contrasts=np.where(self._held, 0.0, np.nan_to_num(contrasts)))
+        contrasts[:, self._held] = contrasts[np.isnan(values)] = 0.0
+        return replace(own, contrasts=contrasts)
 
     def _derived_errors(self, own: Linearised) -> np.ndarray:
         errors = np.sqrt(self._contrast_errors(own.contrasts) ** 2 + own.variance)

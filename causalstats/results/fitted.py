@@ -133,7 +133,7 @@ class Fitted(Uncertain):
             return self.baseline
         with long_call("baseline"):
             found = Baseline.of(self._population, self._linear)
-        return found if self.increments is None else replace(found, hazards=self.increments)
+        return replace(found, borrowed=self.increments)
 
     @property
     def _baseline_if_any(self) -> Baseline | None:

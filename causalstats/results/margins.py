@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from causalstats.exceptions import OptionError, UndefinedError, choose, listed, probability
 from causalstats.inference.local import Linearised
@@ -15,6 +14,7 @@ from causalstats.likelihoods import Likelihood
 from causalstats.progress import long_call, tick
 from causalstats.results.derived import slopes_in_eta, slopes_in_nuisance
 from causalstats.results.summary import Summary, Table, interval_headers, pvalue_cell
+from causalstats.solvers.algebra import ratio
 from causalstats.solvers.sums import sums_by
 
 METHODS = {"dydx": "dy/dx", "eyex": "d(lny)/d(lnx)", "dyex": "dy/d(lnx)", "eydx": "d(lny)/dx"}
@@ -32,6 +32,7 @@ class MarginalEffects:
 
     @long_call("marginal effects")
     def __init__(self, results: Any, at: str, method: str, atexog: Any, dummy: bool, count: bool) -> None:
+        results._likelihood(None)  # A result that cannot predict says why.
         at, method, layout = choose("at", at, PLACES), choose("method", method, METHODS), results.layout
         dummy, count = choose("dummy", dummy, (True, False)), choose("count", count, (True, False))
         if layout.likelihood.censored:
@@ -50,8 +51,7 @@ class MarginalEffects:
         self._own = (
             own if results._tested is results else _Effects(results._tested, places, method, self._columns).linearised()
         )
-        self.margeff, self.margeff_se = self._shaped(own.values), self._shaped(results._derived_errors(own))
-        self.margeff_se[results._held.reshape(layout.outputs, -1).all(axis=0)[self._columns]] = np.nan
+        self.margeff, self.margeff_se = self._shaped(own.values), self._shown(results._derived_errors(own))
 
     @property
     def tvalues(self) -> np.ndarray:
@@ -113,7 +113,7 @@ class MarginalEffects:
         return values[:, 0] if values.shape[1] == 1 else values
 
     def _shown(self, values: np.ndarray) -> np.ndarray:
-        """A column that a selection left out has no interval, unless the estimator gives it one."""
+        """A column that a selection left out has no error or interval."""
         held = self._results._held.reshape(self._results.layout.outputs, -1).all(axis=0)[self._columns]
         return self._shaped(np.where(held[:, None], np.nan, values.reshape(len(held), -1)))
 
@@ -176,11 +176,9 @@ class _Effects:
 
     def linearised(self) -> Linearised:
         """Column by column. What levels and thresholds add to the error is put into the contrast, by stretching it."""
-        places, fit, samples = self.places, self.fit, len(self.fit.samples) + 1
-        slopes, bends = (
-            self._slopes(self.likelihood, self.eta),
-            slopes_in_eta(partial(self._slopes, self.likelihood), self.eta),
-        )
+        places, fit, (samples, sample) = self.places, self.fit, np.unique(self.places.sample, return_inverse=True)
+        slopes = self._slopes(self.likelihood, self.eta)
+        bends = slopes_in_eta(partial(self._slopes, self.likelihood), self.eta)
         contrasts, on_levels = [], []
         for column in self.columns:
             tick()
@@ -194,15 +192,11 @@ class _Effects:
             own = np.tensordot(on_eta * weights[:, None, None], places.exog, (0, 0))
             own[:, :, column] += np.tensordot(weights, direct, 1)
             contrasts.append(own)
-            on_levels.append(sums_by(places.sample % samples, on_eta, samples, weights))
+            on_levels.append(sums_by(sample, on_eta, len(samples), weights).swapaxes(0, 1))
         values = self._values(self.likelihood)
-        by_output = [sparse.csr_array(own) for own in np.concatenate(on_levels, axis=1).T]
         on_nuisance = slopes_in_nuisance(self._values, self.likelihood, len(values))
-        found = fit._linearised(values, np.concatenate(contrasts), by_output, on_nuisance)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            stretch = np.nan_to_num(
-                fit._derived_errors(found) / fit._contrast_errors(found.contrasts), nan=1.0, posinf=1.0
-            )
+        found = fit._linearised(values, np.concatenate(contrasts), np.concatenate(on_levels), samples, on_nuisance)
+        stretch = np.sqrt(1 + ratio(found.variance, np.nan_to_num(fit._contrast_errors(found.contrasts)) ** 2))
         unknown = np.isnan(fit._linear.coefficients[:, self.columns]).any(axis=0).repeat(slopes.shape[1])
         values = np.where(unknown, np.nan, values + 0.0)
         return replace(found, values=values, contrasts=found.contrasts * stretch[:, None], variance=0 * found.variance)

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from causalstats.data import limits
 from causalstats.exceptions import OptionError, UndefinedError, probability
@@ -152,10 +151,10 @@ class Outcomes(Derived):
         contrasts = np.zeros((len(values), 1, len(self.layout.names)))
         contrasts[:, 0, self.layout.intercept] = -1.0
         on_nuisance = slopes_in_nuisance(lambda own: own.thresholds, self._likelihood(None), len(values))
-        on_levels = np.zeros((len(values), len(self.samples) + 1))
+        on_levels = np.zeros((len(values), len(self.samples), 1))
         if self.layout.absorbed:  # The intercept is then the reference environment's level.
-            on_levels[:, :-1] = -self.layout.absorbed_contrasts(self.samples.labels)[[0]].toarray()
-        return self._linearised(values, contrasts, [sparse.csr_array(on_levels)], on_nuisance)
+            on_levels[..., 0] = -self.layout.absorbed_contrasts(self.samples.labels)[[0]].toarray()
+        return self._linearised(values, contrasts, on_levels, np.arange(len(self.samples)), on_nuisance)
 
     def _curves(self, cases: Cases, times: Any, alpha: float) -> pd.DataFrame:
         times, rows = _read_times(times, self.layout.likelihood), len(cases.exog)
@@ -176,7 +175,7 @@ class Outcomes(Derived):
         """(2, rows * times), from the log cumulative hazard. Until the first event, its lower limit holds."""
         likelihood, stratum = self.layout.likelihood, self._stratum(cases)
         early = self._baseline.at(likelihood, stratum, times)[0] == 0
-        first = likelihood.ends[np.argmax(self._baseline.hazards[stratum] > 0)]  # type: ignore[attr-defined]
+        first = likelihood.ends[np.argmax(self._baseline.increments[stratum] > 0)]  # type: ignore[attr-defined]
         own = self._log_hazards(cases, np.where(early & (times > 0), first, times))
         high, low = np.exp(-np.exp(np.minimum(self._derived_limits(own, alpha).T, 700)))
         low[np.isneginf(own.values) & np.tile(times > 0, len(cases.exog))] = 0.0  # There was no event at all.
@@ -191,10 +190,8 @@ class Outcomes(Derived):
         cumulative, deviations, variance = self._baseline.at(self.layout.likelihood, stratum, times)
         with np.errstate(divide="ignore"):
             values = (self._eta(cases) + np.log(cumulative)).ravel()
-        where = np.arange(size), np.full(size, stratum % (len(self.samples) + 1))
-        on_levels = sparse.csr_array((np.ones(size), where), (size, len(self.samples) + 1))
-        contrasts = (cases.exog[:, None] - deviations).reshape(size, 1, -1)
-        own = self._in_one_sample(self._linearised(values, contrasts, [on_levels], np.zeros((size, 0))))
+        contrasts, on_levels = (cases.exog[:, None] - deviations).reshape(size, 1, -1), np.ones((size, 1, 1))
+        own = self._in_one_sample(self._linearised(values, contrasts, on_levels, np.full((size, 1), stratum), None))
         return own.plus(np.tile(variance, len(cases.exog)))
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, special
+from scipy import special
 
 from causalstats.exceptions import OptionError, UndefinedError, choose, probability
 from causalstats.inference.local import Linearised
@@ -108,16 +108,13 @@ class Prediction:
         """The linear predictors, or the classes' log odds, row by row."""
         eta, likelihood = fit._eta(cases), fit._likelihood(self._context)
         values, slopes = eta, np.broadcast_to(np.eye(eta.shape[1]), (*eta.shape, eta.shape[1]))
-        on_nuisance = 0 * slopes_in_nuisance(lambda _: eta, likelihood, eta.size)
+        on_nuisance = None
         if self._of_classes:
             values, slopes = _log_odds(likelihood, eta), slopes_in_eta(partial(_log_odds, likelihood), eta)
             on_nuisance = slopes_in_nuisance(partial(_log_odds, eta=eta), likelihood, values.size)
-        samples, slopes = len(fit.samples) + 1, slopes.reshape(values.size, -1)
-        exog, sample = (np.repeat(own, values.shape[1], axis=0) for own in (cases.exog, cases.sample % samples))
-        where, shape = (np.arange(values.size), sample), (values.size, samples)
-        on_levels = [sparse.csr_array((np.nan_to_num(own), where), shape) for own in slopes.T]
-        own = fit._linearised(values.ravel(), slopes[:, :, None] * exog[:, None], on_levels, on_nuisance)
-        return fit._in_one_sample(own)
+        contrasts = (slopes[..., None] * cases.exog[:, None, None]).reshape(values.size, eta.shape[1], -1)
+        on_levels = slopes.reshape(values.size, 1, -1), np.repeat(cases.sample, values.shape[1])[:, None]
+        return fit._in_one_sample(fit._linearised(values.ravel(), contrasts, *on_levels, on_nuisance))
 
 
 def _log_odds(likelihood: Likelihood, eta: np.ndarray) -> np.ndarray:

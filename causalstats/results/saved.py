@@ -109,6 +109,7 @@ BASELINE = Section("baseline", Baseline, check=_check_baseline, fields=[
     Field("deviations", Numbers("strata", "spans", "columns"), "The risk sets' centred means over each span"),
     Field("follow_up", Numbers("strata", least=0), "The longest time"),
     Field("events", Numbers("strata", least=0, finite=True), "The number of events"),
+    Field("borrowed", Maybe(Numbers("strata", "pieces", least=0)), "The increments with other sources' help"),
 ])
 
 ESTIMATES = [
