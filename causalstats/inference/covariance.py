@@ -117,7 +117,8 @@ def small_sample(
 
 def _joined(ways: list[Sandwich], cov_type: str) -> Sandwich:
     """From the sandwiches of ``each_way``. A contrast has the lesser of its two degrees of freedom."""
-    (first, second, _), covariance = ways, two_way(*(own.covariance for own in ways), each_part=cov_type == "CR2")
+    first, second, cells = ways
+    covariance = two_way(first.covariance, second.covariance, cells.covariance, each_part=cov_type == "CR2")
     return Sandwich(covariance, min(first.df, second.df), first.freedom and first.freedom.with_other(second.freedom))
 
 

@@ -74,7 +74,8 @@ class Freedom:
     def with_other(self, other: "Freedom | None") -> "Freedom":
         """``other`` has the same whitened coordinates."""
         assert other is not None
-        return replace(self, blind=np.vstack([self.blind, other.blind]), other=other)
+        blind = np.vstack([self.blind, other.blind])
+        return replace(self, blind=blind, other=replace(other, blind=blind))
 
     def for_normal_tests(self) -> "Freedom":
         """Only the blind directions matter to those."""
@@ -109,10 +110,12 @@ class Freedom:
 
     def without_units(self) -> "Freedom":
         """The same from sums over units alone, for a file."""
+        if self.other is not None:
+            return replace(replace(self, other=None).without_units(), other=self.other.without_units())
         if self.influential is None:
             return self
-        if (size := self.influential.size) > _SAVED_SIZE or self.other is not None:
-            return replace(self, influential=None, other=None, each=self(np.eye(len(self.directions))))
+        if (size := self.influential.size) > _SAVED_SIZE:
+            return replace(self, influential=None, each=self(np.eye(len(self.directions))))
         quadratic, squares = self.influential.traces(np.eye(size))
         quartic = np.bincount(monomials(size)[1], squares.ravel())
         return replace(self, influential=None, quadratic=quadratic, quartic=quartic)

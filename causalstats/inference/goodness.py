@@ -46,7 +46,7 @@ class Goodness:
         parameters, null = nobs - df_resid, _null_model(design, len(likelihood.nuisance))
         df_model = parameters - maximum * len(likelihood.nuisance_names) - constant * likelihood.outputs
         if likelihood.censored:  # The partial likelihood has no baselines to count.
-            parameters = df_model = parameters - np.count_nonzero(design.samples.counts[: len(likelihood.nuisance)])
+            parameters = df_model = parameters - int(np.sum(design.samples.counts[: len(likelihood.nuisance)] > 0))
         deviance, pearson = design.reduce(partial(_sums, likelihood, linear), operator.add)
         null_deviance = np.nan if null is None else design.reduce(partial(_sums, *null), operator.add)[0]
         scale = null_scale = pearson / max(df_resid, 1) if likelihood.dispersion == "estimated" else 1.0

@@ -156,21 +156,24 @@ class _Sums:
     def of(cls, likelihood: Likelihood, linear: Linear, size: int, clustered: bool, rows: Rows) -> "_Sums":
         eta, y, weights, sample = linear.of(rows), rows.outcome(likelihood), rows.weights_at(), rows.sample.astype(int)
         _, residual, curvature = likelihood.derivatives(eta, y)
-        gradients, mixed, hessian = np.zeros((len(y), 0)), np.zeros((*eta.shape, 0)), np.zeros((0, 0))
+        others, mixed, hessian = np.zeros((len(y), 0)), np.zeros((*eta.shape, 0)), np.zeros((0, 0))
         if moves_mean(likelihood):
-            gradients, mixed, hessian = likelihood.nuisance_derivatives(eta, y, weights)
-        scores, cells = np.hstack([residual, -gradients]), None
+            others, (_, mixed, hessian) = (
+                likelihood.nuisance_scores(eta, y),
+                likelihood.joint_derivatives(eta, y, weights)[-1],
+            )
+        scores, cells = np.hstack([residual, others]), None
         if clustered and rows.clusters is not None:
             cells = Cells.of([Cells(sample, rows.clusters, scores * weights[:, None])])
-        total, information, squares, with_levels = (
-            sums_by(sample, own, size, weights) for own in (scores, curvature, residual[:, 0] ** 2, mixed)
+        total, information, squares = (
+            sums_by(sample, own, size, weights) for own in (scores, curvature, residual[:, 0] ** 2)
         )
         outer = sums_by(sample, scores[:, :, None] * scores[:, None], size, rows.squared_weights_at())
         gaps = eta - linear(rows.exog, rows.offset, np.full(len(y), -1))
         return cls(
             sums_by(sample, rows.exog, size, weights * np.einsum("naa->n", curvature)),
-            with_levels,
-            (mixed[:, 0].T * weights) @ rows.exog,
+            sums_by(sample, mixed, size),
+            mixed[:, 0].T @ rows.exog,
             hessian,
             (gaps.T * weights) @ gaps,
             Scores(total, outer, information, 0 * squares, squares, cells),

@@ -65,7 +65,7 @@ EVERY_FIT = Section("every fit", dict, [
     Field("notes", List(TEXT), "The summary's notes"),
 ])
 
-FREEDOM = Section("freedom", Freedom, check=_check_freedom, fields=[
+ONE_WAY = Section("one way's freedom", Freedom, check=_check_freedom, fields=[
     Field("directions", Numbers("coefficients", "whitened", finite=True), "A root of the inverse Hessian"),
     Field("blind", Numbers("blind", "whitened", finite=True), "The directions in which the residuals show no error"),
     Field("most", Numbers(least=1), "The most degrees of freedom that a contrast has"),
@@ -74,6 +74,10 @@ FREEDOM = Section("freedom", Freedom, check=_check_freedom, fields=[
     Field("quadratic", Maybe(Numbers("whitened", "whitened", finite=True)), "A variance estimate's mean, by direction"),
     Field("quartic", Maybe(Numbers("monomials", finite=True)), "Half its variance from the other leverages"),
     Field("each", Maybe(Numbers("coefficients", least=1)), "Each coefficient's df, if the polynomial is too long"),
+])
+
+FREEDOM = Section("freedom", Freedom, base=ONE_WAY, fields=[
+    Field("other", Maybe(ONE_WAY), "That of a second way of clustering", default=None),
 ])
 
 GOODNESS = Section("goodness of fit", Goodness, [

@@ -55,7 +55,9 @@ def test_the_default_is_at_least_either_way(panel, tmp_path):
     assert_allclose(erm(panel.assign(x=panel["x"] * 1e3 + 50), clusters=WAYS[::-1]).fit().bse["z"], both.bse["z"])
     assert_allclose(both.bootstrap(300).bse, both.bse, rtol=0.2)
     both.save(tmp_path / "fit.json")
-    assert str(cs.load(tmp_path / "fit.json").summary()) == str(both.summary())
+    loaded = cs.load(tmp_path / "fit.json")
+    assert str(loaded.summary()) == str(both.summary())
+    assert_allclose(loaded.get_prediction(panel[:5]).conf_int(), both.get_prediction(panel[:5]).conf_int())
     with pytest.raises(cs.OptionError, match="two-way"):
         both.bootstrap(kind="wild")
 
