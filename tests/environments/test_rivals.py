@@ -150,14 +150,29 @@ def test_icp_says_when_every_set_is_rejected(sites):
     assert results.conf_int().isna().all(axis=None)
 
 
+@pytest.mark.parametrize("groups", ["within", "across"])
+def test_icp_with_clusters_tests_each_set_as_its_own_fit_would(groups):
+    data = cs.simulate.five_cases(2, rows=300, seed=1).data
+    data["cluster"] = np.arange(600) // 4 if groups == "within" else np.arange(600) % 97
+    results = cs.ICP.from_formula("y ~ x1 + x2 + x3 + z", data, "env", clusters="cluster").fit(alpha=1e-6)
+    assert 1 < len(results.invariant_sets) < 16
+    fits = [
+        cs.ERM.from_formula(f"y ~ {' + '.join(['1', *causes])}", data, "env", clusters="cluster").fit()
+        for causes in results.invariant_sets["causes"]
+    ]
+    assert_allclose(results.invariant_sets["pvalue"], [own.invariance_test.pvalue for own in fits], rtol=1e-7)
+    assert_allclose(results.invariant_sets["risk"], [np.mean(own.resid**2) for own in fits])
+
+
 @pytest.mark.parametrize("seed", range(3))
-def test_eills_agrees_with_its_definition(seed):
-    sim = cs.simulate.five_cases(3, rows=200, seed=seed)
+@pytest.mark.parametrize("width", [4, 10])
+def test_eills_agrees_with_its_definition(width, seed):
+    sim = cs.simulate.five_cases(3, rows=200, seed=seed) if width == 4 else cs.simulate.random_graph(width, 200, seed)
     moments, found = [(x.T @ x / 200, x.T @ y / 200) for x, y in parts(sim)], []
-    for kept in map(np.flatnonzero, itertools.product([0, 1], repeat=4)):
+    for kept in map(np.flatnonzero, itertools.product([0, 1], repeat=width)):
         own = [(gram[np.ix_(kept, kept)], cross[kept]) for gram, cross in moments]
         right = sum(cross + 20 * gram @ cross for gram, cross in own)
-        params = np.zeros(4)
+        params = np.zeros(width)
         params[kept] = np.linalg.solve(sum(gram + 20 * gram @ gram for gram, _ in own), right)
         found.append((sum(20 * cross @ cross for _, cross in own) - right @ params[kept], params))
     results = cs.EILLS(sim.endog, sim.exog, sim.env).fit(gamma=20, standardize=False)

@@ -256,3 +256,20 @@ def test_thousands_of_environments_do_not_turn_a_slight_flaw_into_certainty():
     slight, clear = (Change(np.array(1.0 + excess) * 5000, np.array(5000)) for excess in (0.1, 5))
     assert slight.pvalue < 1e-6
     assert slight.cost < 8 < 20 < clear.cost
+
+
+def test_subsets_of_thousands_of_environments_add_up():
+    values = np.random.default_rng(0).normal(size=(3000, 9, 6))
+    products, fixed, groups = values.mT @ values, np.array([0]), [np.array([1]), np.array([2, 3]), np.array([4])]
+    parts = [residual_squares(products[0], own, fixed, groups)[1] for own in np.split(products, 6)]
+    assert_allclose(residual_squares(products[0], products, fixed, groups)[1], np.sum(parts, axis=0))
+
+
+def test_the_selection_is_the_fits_after_the_rows_change():
+    sim = cs.simulate.five_cases(2, rows=20_000, seed=0)
+    y, x = sim.endog.to_numpy().copy(), sim.exog.to_numpy().copy()
+    early, late = (cs.CoCo(y, x, sim.env).fit() for _ in range(2))
+    table, limits = early.selection, early.conf_int()
+    y[:], x[:] = 0.0, 1.0
+    assert late.selection.equals(table)
+    assert_allclose(late.conf_int(), limits)

@@ -60,7 +60,7 @@ def steadiness(terms: Terms, scatter: Scatter, members: np.ndarray) -> Steadines
         df -= np.einsum("eii,ii->", inverses, ridge)
     level_df = np.count_nonzero(sizes) - 1 - round(constant - nowhere)
     return Steadiness(
-        Change(statistic, np.round(df) * scatter.outputs),
+        Change(np.array(statistic), np.round(df) * scatter.outputs),
         Change(np.sum(one / each - 1) * sizes.sum(), np.array(level_df * scatter.outputs)),
         np.log(each).sum() * sizes.sum(),
     )
