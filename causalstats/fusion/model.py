@@ -30,7 +30,8 @@ class MatrixWeighted:
     interventional : (endog, exog)
         Shapes (rows,) and (rows, columns). Frames are matched by column name. No intercept is added.
     observational : (endog, exog), or several in a list or a dictionary
-    family : "gaussian", "binomial", "poisson" or a ``Likelihood`` with one linear predictor
+    family : the name of any family but "multinomial", a family of statsmodels, or a ``Likelihood`` with one linear
+        predictor. A baseline hazard, thresholds or alpha are shared as far as the sources agree.
     weights, clusters, freq_weights, offset, exposure, subset : one vector for each sample, optional
         The experiment's comes first, and any may be None. The samples never share a cluster. Two columns of
         clusters, or with a formula a list of two names that every frame has, cluster the rows in both ways.

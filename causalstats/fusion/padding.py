@@ -1,7 +1,9 @@
 """Half events, which keep a fit finite where an arm has none."""
 
+import operator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -51,11 +53,11 @@ def _ends(design: Design) -> np.ndarray:
     """The outcome of a non-event, and that of an event."""
     if design.likelihood.needs_level:
         return np.array([0.0, 1.0 if design.likelihood.censored else len(design.layout.classes) - 1])
-    return design.reduce(_least_two, lambda one, other: np.union1d(one, other))[:2]
+    return np.unique(design.reduce(_least_two, operator.add))[:2]
 
 
-def _least_two(rows: Rows) -> np.ndarray:
-    return np.unique(rows.endog)[:2]
+def _least_two(rows: Rows) -> Any:
+    return np.unique(rows.endog)[:2].tolist()
 
 
 def _with_outcome(design: Design, rows: Rows, outcome: float) -> Rows:

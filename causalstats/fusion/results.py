@@ -15,6 +15,7 @@ from causalstats.fusion.effect_results import AverageEffect
 from causalstats.fusion.lending import Lending
 from causalstats.fusion.sensitivity import Sensitivity
 from causalstats.fusion.weights import METHODS
+from causalstats.progress import long_call
 from causalstats.results import BootstrapResults, Summary, Table
 from causalstats.results import plots as shared_plots
 from causalstats.results.fitted import Cases
@@ -60,6 +61,7 @@ class FusionResults(Lending):
 
     _bootstrap_type: ClassVar[type[BootstrapResults]] = FusionBootstrap
 
+    @long_call("average effect")
     def average_effect(
         self,
         treatment: Any = None,
@@ -97,6 +99,7 @@ class FusionResults(Lending):
         """
         return effects.average_effect(self, treatment, scale, by, reference, horizon, at_least)
 
+    @long_call("sensitivity")
     def sensitivity(self, term: Any = None, max_bias: Any = None, alpha: float = 0.05) -> Sensitivity:
         """The best estimate and interval for one coefficient, as the bound on its observational bias grows.
 

@@ -9,9 +9,9 @@ from causalstats.data import Layout, Samples
 from causalstats.data.saved import MODEL
 from causalstats.fusion import treatment
 from causalstats.fusion.anchored import SourceResults, only, recast
+from causalstats.fusion.arm_means import SCALES
 from causalstats.fusion.bootstrap import FusionBootstrap
 from causalstats.fusion.effect_results import AverageEffect, Contrasts, EffectBootstrap
-from causalstats.fusion.effects import SCALES
 from causalstats.fusion.evidence import Comparison
 from causalstats.fusion.options import INTERVALS
 from causalstats.fusion.prognostic import SCORE, ScoredLayout

@@ -30,11 +30,23 @@ def test_batched_replicates_equal_refits(frames, monkeypatch, method, cov_type, 
     )
     results = model.fit(method, cov_type, **options)
     with monkeypatch.context() as patch:
-        patch.delattr(FusionRefit, "one")
+        patch.delattr(FusionRefit, "refitted")
         batched = results.bootstrap(3, kind=kind).replicates
     monkeypatch.delattr(FusionRefit, "batch")
     for name, values in results.bootstrap(3, kind=kind).replicates.items():
         assert_allclose(batched[name], values, rtol=1e-5, atol=1e-8)
+
+
+@pytest.mark.parametrize(("family", "keywords"), [("binomial", {}), ("poisson", {"exposure": "weight"})])
+def test_batched_newton_steps_equal_refits(frames, monkeypatch, family, keywords):
+    effect = (
+        MatrixWeighted.from_formula("event ~ treat + age", *frames, family=family, **keywords).fit().average_effect()
+    )
+    with monkeypatch.context() as patch:
+        patch.delattr(FusionRefit, "refitted")
+        batched = effect.bootstrap(3).draws
+    monkeypatch.delattr(FusionRefit, "batch")
+    assert_allclose(batched, effect.bootstrap(3).draws, rtol=1e-5)
 
 
 @pytest.mark.parametrize("kind", ["pairs", "wild"])

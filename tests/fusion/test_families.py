@@ -248,3 +248,11 @@ def test_dask_gives_the_same_without_gathering_rows(case, monkeypatch):
     results = model(case, frames[0], dask.from_pandas(frames[1], 2)).fit()
     assert_allclose(results.params, expected.params, atol=1e-7)
     assert_allclose(results.sources, expected.sources, atol=1e-6)
+
+
+def test_survival_curves_are_drawn_by_arm_with_the_experiments_own_bands():
+    results, new = model("survival").fit(), patients(2, 2)
+    assert [line.get_label() for line in results.plot_survival().lines] == ["treat = 0", "treat = 1"]
+    ours, alone = (fit.survival_function(new, [0.5, 1]) for fit in (results, results.interventional))
+    assert_allclose(ours[["conf_low", "conf_high"]], alone[["conf_low", "conf_high"]])
+    assert_allclose(ours["survival"], results.borrowed.survival_function(new, [0.5, 1])["survival"])
