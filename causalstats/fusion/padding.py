@@ -1,9 +1,7 @@
 """Half events, which keep a fit finite where an arm has none."""
 
-import operator
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -45,7 +43,7 @@ def sorts_outcomes(design: Design, columns: np.ndarray, fit: Regression) -> bool
     if design.likelihood.censored:
         return False
     read = partial(_extremes, design, columns, fit.coefficients[0], _ends(design))
-    others, non_events, events = design.reduce(read, np.maximum)
+    others, non_events, events = design.reduce(read, lambda *both: np.max(both, axis=0))
     return bool(not others and -events > non_events + 1e-6)
 
 
@@ -53,11 +51,7 @@ def _ends(design: Design) -> np.ndarray:
     """The outcome of a non-event, and that of an event."""
     if design.likelihood.needs_level:
         return np.array([0.0, 1.0 if design.likelihood.censored else len(design.layout.classes) - 1])
-    return np.unique(design.reduce(_least_two, operator.add))[:2]
-
-
-def _least_two(rows: Rows) -> Any:
-    return np.unique(rows.endog)[:2].tolist()
+    return design.reduce(lambda rows: np.unique(rows.endog)[:2], lambda *both: np.union1d(*both)[:2])
 
 
 def _with_outcome(design: Design, rows: Rows, outcome: float) -> Rows:
