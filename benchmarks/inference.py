@@ -1,13 +1,9 @@
-"""Coverage and speed of the covariances and the bootstrap: python -m benchmarks.inference [PART ...]"""
+"""Coverage of the covariances and the bootstrap: python -m benchmarks.inference [PART ...]"""
 
 import numpy as np
-import pandas as pd
-import statsmodels.api as sm
 
 import causalstats as cs
-from benchmarks.common import run, seconds, table
-from causalstats.data import Inputs, Source
-from causalstats.inference.regression import regress
+from benchmarks.common import run, table
 
 FIRST_SEED = 10_000
 DESIGNS = [(10, 5, False), (10, 5, True), (30, 15, False), (30, 15, True), (30, 3, False), (30, 3, True)]
@@ -96,41 +92,5 @@ def weights(runs=1000):
     )
 
 
-def speed(size=100_000, width=20):
-    rng = np.random.default_rng(FIRST_SEED)
-    exog = np.column_stack([np.ones(size), rng.normal(size=(size, width))])
-    eta, rows = exog.sum(axis=1) / width, []
-    outcomes = {"gaussian": eta + rng.normal(size=size), "binomial": 1.0 * (eta > rng.logistic(size=size))}
-    outcomes["poisson"] = rng.poisson(np.exp(eta)).astype(float)
-    peers = {"gaussian": sm.OLS, "binomial": sm.Logit, "poisson": sm.Poisson}
-
-    def compare(family, cov_type, count=0, levels=0):
-        endog, groups = outcomes[family], rng.integers(0, count, size) if count else None
-        env, columns = rng.integers(0, levels or 2, size), np.arange(bool(levels), width + 1)
-        full = np.column_stack([exog[:, 1:], pd.get_dummies(env)]) if levels else exog
-        options = {"cov_type": "cluster", "cov_kwds": {"groups": groups}} if count else {"cov_type": cov_type}
-        options |= {} if family == "gaussian" else {"disp": 0}
-
-        def ours():
-            design = Inputs([Source("data", exog, endog, env, clusters=groups)], family).design
-            fit = regress(design, cov_type, columns, absorb=bool(levels))
-            return fit.freedom and fit.freedom(np.eye(len(columns)))
-
-        own, peer = seconds(ours), seconds(lambda: peers[family](endog, full).fit(**options).bse)
-        rows.append([family, cov_type, count or "", levels or "", 1000 * own, peer / own])
-
-    for family in outcomes:
-        compare(family, "nonrobust")
-    compare("gaussian", "HC1")
-    compare("gaussian", "HC2")
-    for count in (10, 1000, 20_000):
-        compare("gaussian", "CR2", count)
-    compare("binomial", "CR2", 1000)
-    compare("gaussian", "CR2", 1000, 200)
-    compare("poisson", "nonrobust", 0, 200)
-    headers = ["Family", "Covariance", "Clusters", "Levels", "ms", "statsmodels' time over ours"]
-    table(f"A regression of {size:,} rows on {width} columns", headers, rows)
-
-
 if __name__ == "__main__":
-    run(clusters, bootstrap, joint, weights, speed)
+    run(clusters, bootstrap, joint, weights)

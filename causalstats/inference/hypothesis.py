@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
+_MANY = 500
+
 
 @dataclass(frozen=True)
 class TestResult:
@@ -33,7 +35,15 @@ class TestResult:
 
 def critical_value(alpha: float, df: float | np.ndarray) -> np.ndarray:
     """The two-sided critical value of Student's t, which is the normal one for infinite ``df``."""
-    return -special.stdtrit(df, alpha / 2)
+    if np.size(df) < _MANY or np.ndim(alpha):
+        return -special.stdtrit(df, alpha / 2)
+    # Inverting t takes longer than all else in a prediction's interval. Fisher's series has twelve digits here.
+    normal, inverse = -special.ndtri(alpha / 2), 1 / np.asarray(df)
+    square = normal**2
+    terms = [(((3 * square + 19) * square + 17) * square - 15) / 384, ((5 * square + 16) * square + 3) / 96]
+    values, few = normal * np.polyval([*terms, (square + 1) / 4, 1.0], inverse), inverse * 300 * (square + 1) > 1
+    values[few] = -special.stdtrit(np.asarray(df)[few], alpha / 2)
+    return values
 
 
 def two_sided_pvalue(statistic: np.ndarray, df: float | np.ndarray) -> np.ndarray:

@@ -68,7 +68,8 @@ class Prediction:
         found = self._by_chunk(fit, limits)
         if not self._is_linear:
             inverse = special.expit if self._of_classes else fit._likelihood(self._context).mean
-            found = np.sort(inverse(found.reshape(-1, 1)).reshape(-1, 2), axis=1)
+            ends = inverse(found.reshape(-1, 1)).reshape(-1, 2).T
+            found = np.column_stack([np.minimum(*ends), np.maximum(*ends)])  # A link may fall.
         return found.reshape(*self.predicted_mean.shape, 2)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:

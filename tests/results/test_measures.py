@@ -8,6 +8,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import causalstats as cs
+from causalstats.inference.hypothesis import critical_value
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "ignore::causalstats.IdentificationWarning")
 TERMS = "x + treat + visits + g"
@@ -189,3 +190,9 @@ def test_a_new_environment_has_the_spread_of_the_levels(data):
     )
     assert_allclose(new.se_mean, np.std([0, 2, -1, 3], ddof=1) * np.sqrt(1 + 1 / 4), rtol=0.1)
     assert_allclose(np.ptp(new.conf_int(), axis=1) / 2, 3.18 * new.se_mean, rtol=0.01)
+
+
+@pytest.mark.parametrize("alpha", [1e-12, 0.05, 0.9])
+def test_many_critical_values_at_once(alpha):
+    df = np.append(np.geomspace(1, 1e8, 600), [np.inf, np.nan])
+    assert_allclose(critical_value(alpha, df), [critical_value(alpha, own) for own in df], rtol=1e-10)
