@@ -58,7 +58,7 @@ class Others:
         return self.ridge * np.einsum("rii->r", self.inverse)
 
     def fitted(self, vectors: np.ndarray) -> np.ndarray:
-        """Their fits from the whole set."""
+        """The fits of some vectors from the whole set."""
         return self._fit @ vectors
 
     def explained(self, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -87,7 +87,7 @@ class Others:
     def _spans(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The residuals of every term's columns, their products with the variables, and their inverse products."""
         columns, belongs, own = self.terms.slots
-        owners = belongs.argmax(axis=1) if len(columns) else columns
+        owners = np.nonzero(belongs)[1]
         left = np.eye(self.inverse.shape[1])[:, columns] - self._fit.take(columns, axis=2)
         spans = np.where(self.members[:, None, owners], self.inverse.take(columns, axis=2), left * own)
         moved = self.products @ spans

@@ -6,16 +6,19 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from causalstats.data import Design
 from causalstats.environments.invariance import SetFit, cluster_variances, hansen
 from causalstats.environments.rivals.window import Window
 from causalstats.environments.subsets import State, column_order, every_regression
 from causalstats.inference.covariance import sandwich
 from causalstats.inference.points import Point
-from causalstats.inference.scores import scores_at
+from causalstats.inference.scores import Cells, scores_at
 from causalstats.progress import tick
 from causalstats.solvers.sums import group_sums
 
 _MOST_CLUSTER_CELLS = 2**24
+_CHUNK_CELLS = 2**20
+_PERFECT = 1e-14  # Cross-products cannot tell a smaller share of the outcome's squares from 0.
 
 
 class Accepted(NamedTuple):
@@ -108,7 +111,8 @@ class TwoSampleTests:
 def by_coefficients(window: Window, alpha: float) -> Iterator[Accepted]:
     """CoCo's invariance test, which suits every family and allows for clusters."""
     task, numbers = window.task, window.numbers
-    if task.design.likelihood.least_squares and task.design.samples.clustered and len(numbers) > 2:
+    design = task.design
+    if design.likelihood.least_squares and design.samples.clustered and len(numbers) > len(window.columns):
         cells = SetFit.of(task, window.columns).scores().cells
         if cells is not None and cells.sums.size * len(window.columns) <= _MOST_CLUSTER_CELLS:
             yield from _from_clusters(window, numbers[1:], alpha)
@@ -121,34 +125,41 @@ def by_coefficients(window: Window, alpha: float) -> Iterator[Accepted]:
 
 
 def _from_clusters(window: Window, numbers: np.ndarray, alpha: float) -> Iterator[Accepted]:
-    """For least squares a cluster's score is linear in the coefficients, so one pass over the rows serves every set."""
-    design, columns, size = window.task.design, window.columns, len(window.columns)
-    points = [Point(columns, own[None]) for own in np.eye(size + 1, size)]
-    *units, origin = scores_at(design, points, clustered=True)
-    cells, at = origin.cells, np.append(columns, -1)
-    assert cells is not None
-    # (columns, columns + 1, cells): each cell's cross-products.
-    products = np.array([*(cells.sums - own.cells.sums for own in units if own.cells), cells.sums]).transpose(2, 0, 1)
-    products, grams = np.ascontiguousarray(products), design.grams[:, at[:, None], at]
+    """Least squares on sets of equal width at once, from the cross-products of each cluster in each environment."""
+    design, columns, at = window.task.design, window.columns, np.append(window.columns, -1)
+    (cells, products), grams = _cell_products(design, columns), design.grams[:, at[:, None], at]
     pooled, widths = grams.sum(axis=0), window.masks(numbers).sum(axis=1)
+    # Clusters that span environments have their scores laid out for all of them.
+    spanning = len(np.unique(cells.cluster)) < len(cells.cluster)
+    step = max(_CHUNK_CELLS // (cells.sums.size * (len(grams) if spanning else 1) + grams.size), 1)
     for width in np.unique(widths):
-        for own in window.chunks(numbers[widths == width], cells.sums.size // 4):
+        alike = numbers[widths == width]
+        for own in np.split(alike, range(step, len(alike), step)):
             tick()
             held, sets = np.nonzero(window.masks(own))[1].reshape(len(own), width), np.arange(len(own))[:, None]
             hessians = grams[:, held[:, :, None], held[:, None]].swapaxes(0, 1)
-            bread, residuals = np.linalg.inv(hessians.sum(axis=1)), np.tile(np.eye(size + 1)[-1], (len(own), 1))
+            bread, residuals = np.linalg.inv(hessians.sum(axis=1)), np.tile(np.eye(len(at))[-1], (len(own), 1))
             residuals[sets, held] = -(bread @ pooled[held, -1:])[..., 0]
-            sums = (residuals @ products)[held, sets].mT
-            totals = (residuals @ grams)[:, sets, held].swapaxes(0, 1)
-            squares = np.sum(residuals @ pooled * residuals, axis=1)
-            tests = hansen(
-                totals, hessians, *cluster_variances(cells, sums, len(grams)), squares / pooled[-1, -1] < 1e-14
-            )
+            sums, totals = (residuals @ products)[held, sets].mT, (residuals @ grams)[:, sets, held].swapaxes(0, 1)
+            squares = np.maximum(np.sum(residuals @ pooled * residuals, axis=1), 0.0)
+            perfect = squares < _PERFECT * pooled[-1, -1]
+            tests = hansen(totals, hessians, *cluster_variances(cells, sums, len(grams)), perfect)
             pvalues = np.nan_to_num([test.pvalue for test in tests], nan=1.0)
             if (kept := pvalues > alpha).any():
                 by_cluster = group_sums(cells.cluster, sums[kept].swapaxes(0, 1))[1].swapaxes(0, 1)
                 matrix = design.basis.matrix[:, columns[held[kept]]].swapaxes(0, 1)
                 variances = np.sum(matrix @ sandwich(bread[kept], by_cluster.mT @ by_cluster) * matrix, axis=2)
                 params = design.basis.to_params(-residuals[kept, None, :-1], columns)
-                risks = np.maximum(squares[kept], 0) / design.moments.weight.sum() * design.basis.scale[-1] ** 2
+                risks = squares[kept] / design.moments.weight.sum() * design.basis.scale[-1] ** 2
                 yield Accepted(own[kept], pvalues[kept], risks, params, np.sqrt(np.abs(variances)))
+
+
+def _cell_products(design: Design, columns: np.ndarray) -> tuple[Cells, np.ndarray]:
+    """The cells, and the products (k, k + 1, cells) of their columns with the columns and the outcome.
+
+    A score is linear in the coefficients, so its values at 0 and at each unit vector give them, in one pass.
+    """
+    points = [Point(columns, own[None]) for own in np.eye(len(columns) + 1, len(columns))]
+    *units, origin = (own.cells for own in scores_at(design, points, clustered=True) if own.cells)
+    products = np.array([*(origin.sums - own.sums for own in units), origin.sums])
+    return origin, np.ascontiguousarray(products.transpose(2, 0, 1))

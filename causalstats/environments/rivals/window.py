@@ -12,7 +12,6 @@ from causalstats.environments.task import Task
 _MOST_TERMS = 20
 _MOST_CELLS = 2**30  # Sets times squared columns.
 _PRESELECTED = 14
-_CHUNK_CELLS = 2**18
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,11 +80,6 @@ class Window:
     def masks(self, numbers: np.ndarray) -> np.ndarray:
         """(sets, columns): which of ``columns`` are in each set."""
         return (numbers[:, None] | len(self)) & self._bits > 0
-
-    def chunks(self, numbers: np.ndarray, cells: int = 0) -> list[np.ndarray]:
-        """Pieces that fit the cache, when each set takes ``cells`` numbers beside its matrix."""
-        size = max(_CHUNK_CELLS // (len(self.columns) ** 2 + cells + 1), 1)
-        return [numbers[start : start + size] for start in range(0, len(numbers), size)]
 
     @cached_property
     def _bits(self) -> np.ndarray:
