@@ -15,7 +15,7 @@ from causalstats.fusion.options import Options
 from causalstats.fusion.weights import METHODS
 from causalstats.inference.hypothesis import critical_value
 from causalstats.inference.intervals import holding
-from causalstats.progress import long_call
+from causalstats.progress import long_call, tick
 
 _METHODS = ("adaptive", "ridge", "lasso", "plugin", "rosenman", "pooled", "interventional")
 _MOST_TREATMENTS, _MOST_ROWS = 200, 10**9
@@ -194,6 +194,7 @@ class Plan:
         rng, step = np.random.default_rng(self.seed), max(2**19 // (self.treatments + 1) ** 2, 1)
         draw, parts = self._normal if self.risk is None else self._binary, []
         for start in range(0, self.reps, step):
+            tick()
             parts.append(self._analyse(*draw(rng, min(step, self.reps - start), rows, effect, bias), every))
         truth, unit = (0.0, self.sd) if self.risk is None else (self._coefficient(effect), 1.0)
         return tuple(

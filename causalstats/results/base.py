@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
@@ -184,6 +184,8 @@ class Results(Outcomes):
         likelihood, cases = self._likelihood(context), self._cases(exog, context, offset, exposure, env)
         if exog is None and weights is None and likelihood.least_squares:
             weights = self._design.rows.weights
+        if exog is not None:  # The intervals are found later, when the caller's array may have changed.
+            cases = replace(cases, exog=cases.exog.copy())
         return Prediction(self, cases, context, which, weights)
 
     def get_margeff(

@@ -138,7 +138,7 @@ class Outcomes(Derived):
         return [Table(rows, ["", "estimate", "std err", *interval_headers(alpha)], "Thresholds, without an intercept")]
 
     def _family_plots(self) -> dict[str, Any]:
-        drawable = self.layout.likelihood.censored and self._baseline_if_any and (self.refit or self.source)
+        drawable = self.layout.likelihood.censored and self._baseline_if_any and if_possible(self._typical_cases)
         return {"Survival, with the other columns at their means": self.plot_survival} if drawable else {}
 
     def _survival(self, what: str) -> Any:
