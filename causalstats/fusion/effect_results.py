@@ -153,15 +153,13 @@ class Contrasts(Results):
             "rows",
             *(("mean", "std err") if alone is self else ("experiment", "std err", "combined", "std err")),
         ]
-        return Table(
-            list(zip(*columns, strict=True)), headers, f"{(self.measure or 'means').capitalize()} under each arm"
-        )
+        return Table(list(zip(*columns, strict=True)), headers, f"The arms' {self.measure or 'means'}")
 
     def _estimand(self) -> str:
         censored = self.layout.likelihood.censored
         what = self.measure or ("risks" if self.layout.classes else "means")
         return (
-            f"Each effect is the {self.scale.replace('_', ' ')} of two arms' {what} of {self.layout.outcome!r}, had "
+            f"Each effect is the {self.scale.replace('_', ' ')} of two arms' {what}, for {self.layout.outcome!r}, had "
             f"everyone in the experiment's population{' and in the subgroup' * bool(self.by)} been given each. If "
             f"{self.treatment!r} was randomised, the experiment's own estimate holds even where the model is wrong"
             + (", provided that censoring then has nothing to do with the outcome." if censored else ".")

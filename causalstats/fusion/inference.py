@@ -68,6 +68,8 @@ class CombinedInference(Anchored):
 
     def _tidy(self, alpha: float) -> pd.DataFrame:
         table = super()._tidy(alpha)
+        if self.interval in ("valid", "borrowed"):  # As in the summary, the error allows for unequal variances.
+            table["std_error"] = self.borrowed._errors
         if self._anchor is None and self._family is not None:
             table["statistic"] = _score(table["p_value"], table["statistic"], self._df(self._identity))
         return table

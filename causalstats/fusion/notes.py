@@ -156,8 +156,10 @@ def on_shapes(likelihood: Likelihood, tests: dict[Any, TestResult]) -> list[str]
         return []
     if likelihood.censored:
         what = "the course of the baseline hazard over the time that both were followed, whatever its level"
+    elif likelihood.ordered:
+        what = "the gaps between the thresholds"
     else:
-        what = "the gaps between the thresholds" if likelihood.ordered else listed(likelihood.nuisance_names)
+        what = f"the family's {listed(likelihood.nuisance_names)}"
     differ = [label for label, test in tests.items() if test.pvalue < 0.05]
     note = f"'shape' is {what}. Predictions borrow it as far as the sources agree."
     if differ:

@@ -173,6 +173,13 @@ class FusionResults(Lending):
             raise OptionError("This fit tuned no penalty; use method='ridge' or 'lasso', without penalty=.")
         return plots.penalty_paths(self.paths, self.penalties, self.samples.labels[1:], ax)
 
+    def _family_tables(self, alpha: float) -> list[Table]:
+        """The experiment's, as are the limits beside them in the other tables."""
+        own = self.interventional._tested._family_tables(alpha)
+        for table in own:
+            table.title += ", in the experiment"
+        return own
+
     def _typical_cases(self) -> Cases:
         """One for each arm, at the means of the experiment's other columns."""
         fit = self._data()

@@ -160,7 +160,8 @@ def _apart(fit: ExternalFit, like: ExternalFit, label: str) -> ExternalFit:
 def _tidy(source: Any, fit: ExternalFit, alpha: float) -> pd.DataFrame:
     errors = np.sqrt(np.maximum(fit.covariance.diagonal(), 0.0))
     if isinstance(source, Record):
-        low, high = np.asarray(source.conf_int(alpha))[effects_of(source.layout)].T  # type: ignore[attr-defined]
+        own = source.tidy(alpha)[effects_of(source.layout)]  # type: ignore[attr-defined]
+        errors, low, high = own[["std_error", "conf_low", "conf_high"]].to_numpy().T
     else:
         low, high = fit.params + critical_value(alpha, fit.df) * np.array([-errors, errors])
     return pd.DataFrame(

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from benchmarks.fusion_coverage import draw
+from causalstats import compare
 from causalstats.exceptions import OptionError
 from causalstats.fusion import MatrixWeighted
 from causalstats.fusion.intervals import Leaning
@@ -199,3 +200,14 @@ def test_a_bounded_one_sided_test_allows_for_the_whole_bias_on_that_side():
     results = MatrixWeighted.from_estimates((0.2, 1.0), (0.2, 1e-4)).fit(max_bias=0.2)
     assert results.t_test([1], alternative="larger").pvalue == pytest.approx(0.5, abs=0.01)
     assert results.t_test(([1], 0.4), alternative="smaller").pvalue == pytest.approx(0.5, abs=0.01)
+
+
+def test_the_numbers_in_one_row_of_a_table_agree():
+    model = draw(0, 1, (100, 400), 0, "heteroskedastic", intercept=True)
+    results = model.fit()
+    for fit in (results.interventional, results.borrowed, model.fit("interventional")):
+        table = fit.tidy()
+        assert_allclose(table["statistic"], table["estimate"] / table["std_error"])
+        assert_allclose(table["conf_high"], table["estimate"] + stats.t.ppf(0.975, fit.df_params) * table["std_error"])
+        assert_allclose(compare({"fit": fit}).tidy()["std_error"], table["std_error"])
+    assert_allclose(results.tidy()["std_error"], results.borrowed.bse)
