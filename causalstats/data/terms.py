@@ -116,12 +116,17 @@ def products(terms: tuple[Term, ...], spanning: frozenset[str]) -> list[list[_Pr
 
 
 def _refuse_vanishing(formula: str, available: Collection[str]) -> None:
-    """Raise for a term that would be lost without a word: ``x^2``, ``x**2`` and ``x*x`` are all just x."""
+    """Raise for a term that would be lost without a word: ``x^2``, ``x**2``, ``x*x`` and ``x - a`` are just x."""
     tokens: list[str] = []
     for token in tokenize(formula):
         tokens.append(token.token)
         if tokens[-3::2] == ["(", ")"]:  # Brackets round one factor change nothing.
             tokens[-3:] = tokens[-2:-1]
+    if "~" in tokens and "-" in tokens[: tokens.index("~")]:
+        raise DataError(
+            "In a formula, a minus removes a term and subtracts nothing. Write a difference as I(a - b), as in "
+            "'cases + I(trials - cases) ~ x'."
+        )
     if "1" in available and ("." in tokens or "`1`" in formula):
         raise DataError("A formula takes the column named 1 for its intercept. Rename it, as with .add_prefix('x').")
     for base, operator, other in zip(tokens, tokens[1:], tokens[2:], strict=False):

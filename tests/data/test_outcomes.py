@@ -182,6 +182,8 @@ def test_a_trial_of_two_rows_is_its_patients(count, clusters):
         ("C(rank)", "ordinal", "no declared order"),
         ("w", "ordinal", "'w' has fractions"),
         ("cases + I(5 - cases)", "binomial", r"'I\(5 - cases\)' has the value -\d.*more events than trials"),
+        ("cases + (n - cases)", "binomial", r"I\(trials - cases\)"),
+        ("y - z", "gaussian", r"I\(a - b\)"),
         ("cases + w", "binomial", "'w'.*not a count"),
         ("I(0 * cases) + n", "binomial", "no events at all"),
         ("I(0 * cases)", "binomial", "no events at all"),

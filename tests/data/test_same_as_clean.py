@@ -234,6 +234,20 @@ def test_neither_predict_nor_the_formulas_code_changes_the_frame():
     assert column.index.equals(before.index) and data["x"].index.equals(before.index)
 
 
+def test_no_way_of_reading_changes_the_frame():
+    """Before pandas 3, a frame's columns and their names and indexes are shared with whoever takes them."""
+    data = DATA.assign(n=DATA.k + 1, rest=3.0, row=np.arange(len(DATA))).set_index("row", drop=False)
+    for frame in (data, data.reset_index(drop=True)):
+        before, unnamed = frame.copy(), frame.site.rename(None)
+        for formula, family in [("Surv(w, event) ~ x", "survival"), ("n + rest ~ x", "binomial"), ("k ~ x", "ordinal")]:
+            keywords = {"family": family, "subset": frame.k < 8, "clusters": frame[["household", "g"]]}
+            cs.ERM.from_formula(formula, frame, unnamed, **keywords).fit().predict(frame)
+        results = cs.AnchorRegression(frame.y, frame[["x"]], unnamed, anchors=frame[["g", "w"]]).fit()
+        results.predict(frame, offset=frame.w)
+        pd.testing.assert_frame_equal(frame, before)
+        assert unnamed.name is None and frame["x"].name == "x" and frame["x"].index.equals(before.index)
+
+
 def test_later_edits_to_the_frame_do_not_reach_the_model():
     data = DATA.copy()
     model = cs.ERM.from_formula(FORMULA, data, "site")

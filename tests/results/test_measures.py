@@ -45,6 +45,8 @@ def assert_same(ours, theirs, names):
 
 
 def assert_frames(ours, theirs, atol=1e-7):
+    if isinstance(theirs.index, pd.RangeIndex):  # statsmodels 0.14 drops the labels of new rows.
+        ours = ours.reset_index(drop=True)
     pd.testing.assert_frame_equal(ours, theirs, check_like=True, check_names=False, rtol=1e-5, atol=atol)
 
 

@@ -73,7 +73,9 @@ class _Anchors:
 
     def at(self, rows: Rows) -> np.ndarray:
         """(rows, m)"""
-        origin, shift = (own[:, : len(self.whiten)][rows.sample] for own in (self.moments.origin, self.moments.shift))
+        origin, shift = (
+            own[:, : len(self.whiten)].take(rows.sample, 0) for own in (self.moments.origin, self.moments.shift)
+        )
         return (rows.anchors - origin - shift) @ self.whiten
 
 
@@ -94,13 +96,10 @@ def _least_squares(task: Task, anchors: _Anchors | None, gamma: float) -> tuple[
     inverse_root = lapack.dtrtri(factor[:-1, :-1])[0]
     coefficients = inverse_root @ factor[:-1, -1]
     if anchors is not None:
-        # Columns and residual, and their fits on the anchors, as linear maps of [anchors, exog, endog].
-        last = np.eye(task.width + 1)
-        last[:-1, -1] = -coefficients
-        slopes = explained @ last
-        fitted, actual = anchors.roots[..., : len(slopes)] @ slopes, anchors.roots[..., len(slopes) :] @ last
-        centres = _products(fitted, actual).sum(axis=1) / np.maximum(design.moments.weight, 1e-300)[:, None]
-        more = partial(_influence, anchors, slopes, centres, gamma)
+        slopes = np.column_stack([explained[:, :-1], explained @ np.append(-coefficients, 1)])
+        own, exog, endog = np.split(anchors.roots, [len(slopes), -1], axis=2)
+        sums = _products(slopes, own, exog, endog - exog @ coefficients[:, None]).sum(axis=1)
+        more = partial(_influence, anchors, slopes, sums / np.maximum(design.moments.weight, 1e-300)[:, None], gamma)
     transforms = (inverse_root @ inverse_root.T)[None].repeat(len(means), axis=0)
     return coefficients[None], *shift_covariance(task, coefficients, gamma, transforms, more)
 
@@ -114,12 +113,16 @@ def _influence(
     exog: np.ndarray,
     residual: np.ndarray,
 ) -> np.ndarray:
-    return (gamma - 1) * (_products(anchors.at(rows) @ slopes, np.hstack([exog, residual])) - centres[rows.sample])
+    return (gamma - 1) * (_products(slopes, anchors.at(rows), exog, residual) - centres.take(rows.sample, axis=0))
 
 
-def _products(fitted: np.ndarray, actual: np.ndarray) -> np.ndarray:
-    """A row's part in ``X' P r``, allowing for its part in the projection P. The residual is the last column."""
-    return fitted[..., :-1] * actual[..., -1:] + (actual - fitted)[..., :-1] * fitted[..., -1:]
+def _products(slopes: np.ndarray, anchors: np.ndarray, exog: np.ndarray, residual: np.ndarray) -> np.ndarray:
+    """Each row's part in ``X' P r``, allowing for its part in the projection P on the anchors.
+
+    ``slopes`` (m, k + 1) are those of the columns and then of the residual on the anchors.
+    """
+    explained = anchors @ slopes[:, -1:]
+    return exog * explained + (anchors * (residual - explained)) @ slopes[:, :-1]
 
 
 def _on_scores(design: Design, risks: Risks, anchors: _Anchors | None, gamma: float) -> np.ndarray:

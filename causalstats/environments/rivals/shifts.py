@@ -105,7 +105,9 @@ def _influence(
     exog: np.ndarray,
     residual: np.ndarray,
 ) -> np.ndarray:
-    centre, offset = centres[rows.sample], offsets[rows.sample, None]
+    centre, offset = centres.take(rows.sample, axis=0), offsets.take(rows.sample)[:, None]
     exog, residual = exog - centre, residual - offset
-    own = exog * (residual + gamma * offset) + gamma * centre * residual - products[rows.sample]
-    return own if more is None else own + more(rows, exog, residual)
+    own = exog * (residual + gamma * offset)
+    own += np.multiply(centre, gamma * residual, out=centre)
+    own -= products.take(rows.sample, axis=0)
+    return own if more is None else np.add(own, more(rows, exog, residual), out=own)
