@@ -27,7 +27,9 @@ def adapted(design: Design) -> Design:
         hazards, events = likelihood.at_best(totals.sum(axis=1, keepdims=True)), totals[0]
         reference, censors = hazards.nuisance[0] * (time or 1.0) / events.sum(), events.sum() < design.nobs
         likelihood = likelihood.with_settings({"reference": reference, "censors": censors})
-        design = design.mapped(partial(_completed, hazards, events))
+        design = design.mapped(
+            partial(_completed, hazards, events if apart else events.sum(axis=0) + 0 * events, events)
+        )
     else:
         return design
     return replace(design, layout=layout.with_outcome(likelihood, layout.classes))
@@ -58,6 +60,7 @@ def _totals(likelihood: Survival, samples: int, rows: Rows) -> tuple[np.ndarray,
     return likelihood.totals(eta, rows.outcome(likelihood), counts, samples), counts @ rows.follow_up[:, 0]
 
 
-def _completed(hazards: Survival, events: np.ndarray, rows: Rows) -> Rows:
+def _completed(hazards: Survival, common: np.ndarray, own: np.ndarray, rows: Rows) -> Rows:
     y = rows.outcome(hazards)
-    return replace(rows, endog=hazards.score(y), ties=np.maximum(events[rows.sample, y[:, 1].astype(np.intp)], 1.0))
+    cells = rows.sample, y[:, 1].astype(np.intp)
+    return replace(rows, endog=hazards.score(y), ties=np.maximum(np.column_stack([common[cells], own[cells]]), 1.0))

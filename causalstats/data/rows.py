@@ -32,7 +32,7 @@ class Rows:
     offset : (rows,) to be added to the linear predictor, or None. For least squares it has left ``endog`` instead.
     positions : (rows,) where each row stands in its source's frame or Dask partition; None with only one source
     follow_up : (rows, 2) a censored outcome's time and event, or None. ``endog`` is then its ``Survival.score``.
-    ties : (rows,) the number of events in each row's sample and piece of the baseline hazard, at least 1; or None
+    ties : (rows, 2) the events, at least 1, in each row's piece of a common baseline and of its sample's own; or None
     second_clusters : (rows,) as ``clusters``, where rows are clustered in two ways
     anchors : (rows, anchors) the exogenous columns of an anchor regression beside the environments, or None
     groups : (rows,) for a grouped binomial outcome, an identifier of the user's row, or None. Each has a row for its

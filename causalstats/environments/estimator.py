@@ -67,6 +67,11 @@ class Estimate:
         """Those of the ``columns`` that nothing speaks against."""
         return self.columns
 
+    @property
+    def explained(self) -> tuple[float, float]:
+        """The part of Pearson's statistic, and of its df, that the errors already allow for."""
+        return 0.0, 0.0
+
     def on_all_columns(self, width: int) -> np.ndarray:
         """(outputs, width), with 0 for the columns left out."""
         coefficients = np.zeros((len(self.coefficients), width))

@@ -22,7 +22,8 @@ def estimate_by_default(estimator: Estimator, task: Task) -> tuple[Task, Estimat
         return task, estimate
     columns = task.varying(estimate.trusted)
     try:
-        factor = group_dispersion(design, columns, regress(design, "nonrobust", columns, absorb=True))
+        fit = regress(design, "nonrobust", columns, absorb=True)
+        factor = group_dispersion(design, columns, fit, explained=estimate.explained)
     except (DataError, IdentificationError):
         return task, estimate
     if factor == 1:

@@ -14,16 +14,22 @@ from causalstats.inference.regression import Regression, overdispersed
 _CERTAIN = 1e-6  # A group whose count has less variance than this says nothing of the dispersion.
 
 
-def group_dispersion(design: Design, columns: np.ndarray, fit: Regression, sample: int | None = None) -> float:
+def group_dispersion(
+    design: Design,
+    columns: np.ndarray,
+    fit: Regression,
+    sample: int | None = None,
+    explained: tuple[float, float] = (0.0, 0.0),
+) -> float:
     """Pearson's statistic by group over its degrees of freedom, or 1 unless that is above 1 by more than chance.
 
-    ``fit`` is on some ``columns`` of one ``sample``, or of all.
+    ``fit`` is on some ``columns`` of one ``sample``, or of all. Some of both may be ``explained`` already.
     """
     if design.samples.groups is None:
         return 1.0
     statistic, groups = design.reduce(partial(_pearson, design.basis, columns, fit, sample), operator.add)
     df = groups - len(columns) - (0 if fit.levels is None else np.count_nonzero(~fit.levels.bounded))
-    return float(statistic / df) if df > 0 and overdispersed(statistic / df, df) else 1.0
+    return float(statistic / df) if overdispersed(statistic - explained[0], df - explained[1]) else 1.0
 
 
 def allowing_for(design: Design, dispersions: Sequence[float]) -> Design:

@@ -54,7 +54,14 @@ class Regression:
     @property
     def overdispersed(self) -> bool:
         """Whether the family's dispersion should be 1, and is larger by more than chance."""
-        return self.likelihood.dispersion == "checked" and overdispersed(self.dispersion, self.df_resid)
+        return self.overdispersed_beyond(0.0, 0.0)
+
+    def overdispersed_beyond(self, statistic: float, df: float) -> bool:
+        """The same, once a part of Pearson's statistic has been explained."""
+        left = self.dispersion * self.df_resid - statistic
+        return self.likelihood.dispersion == "checked" and overdispersed(
+            left, self.df_resid - df, self.likelihood.kurtosis
+        )
 
     def freedom_in_units(self, basis: Basis, columns: np.ndarray | slice = slice(None)) -> Freedom | None:
         """The ``freedom`` that goes with ``basis.to_params``."""
@@ -144,9 +151,9 @@ def in_units(
     return params + spread @ step, covariance
 
 
-def overdispersed(scale: float, df: float) -> bool:
-    """Whether Pearson's estimate of the dispersion of counts is above 1 by more than chance."""
-    return bool(scale > 1 + 3 * np.sqrt(2 / df))
+def overdispersed(statistic: float, df: float, kurtosis: float = 0.0) -> bool:
+    """Whether Pearson's statistic of counts is above its degrees of freedom by more than chance."""
+    return bool(df > 0 and statistic > df + 3 * np.sqrt((2 + kurtosis) * df))
 
 
 def bread_root(design: Design, columns: np.ndarray, sample_weights: np.ndarray) -> np.ndarray:

@@ -176,6 +176,11 @@ class Likelihood:
         return self
 
     @property
+    def kurtosis(self) -> float:
+        """The excess kurtosis of large counts, which makes Pearson's statistic vary more."""
+        return 0.0
+
+    @property
     def has_pearson(self) -> bool:
         """Whether a fit needs Pearson's statistic: for a dispersion, or to see that the means are possible."""
         return not self.least_squares and (self.dispersion != "fixed" or self.leaves_range)

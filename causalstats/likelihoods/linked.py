@@ -118,7 +118,6 @@ class NegativeBinomial(Linked, Poisson):
     """The variance is ``mean + alpha * mean ** 2``. The loss becomes Poisson's as alpha goes to 0."""
 
     name = "negative_binomial"
-    dispersion = "fixed"
     setting_names = ("link_name", "fixed_alpha")
     fixed_alpha: float | None = None
     saturated = Poisson.saturated
@@ -146,6 +145,10 @@ class NegativeBinomial(Linked, Poisson):
     def deviance(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
         mean, alpha = self.mean(eta), np.exp(self._log_alpha)
         return 2 * (special.xlogy(y, y / mean) - (y + 1 / alpha) * (np.log1p(alpha * y) - np.log1p(alpha * mean)))
+
+    @property
+    def kurtosis(self) -> float:
+        return 6 * float(np.exp(self._log_alpha))
 
     @property
     def estimates(self) -> dict[str, float]:

@@ -50,7 +50,7 @@ class Survival(Likelihood):
     def for_events(self, times: np.ndarray, counts: np.ndarray, samples: int) -> Self:
         """With pieces that share out each of some sets of events, given their ``counts`` (sets, distinct times).
 
-        If each distinct time can have a piece, the estimates are Cox's with Breslow's rule for ties.
+        If each distinct time can have a piece, the estimates are Cox's, and nearly Efron's where times are tied.
         """
         last, most = np.zeros(0, dtype=np.intp), np.clip(_CELLS // samples, _FEWEST_PIECES, _MOST_PIECES)
         for own in counts:
@@ -70,10 +70,13 @@ class Survival(Likelihood):
         piece = np.minimum(np.searchsorted(self.ends, time), len(self.ends) - 1)
         start, width = self.starts[piece], (self.ends - self.starts)[piece]
         share = np.where(width > 0, np.clip((time - start) / np.where(width > 0, width, 1.0), 0, 1), time >= start)
-        # An event is at risk for one share in as many as the piece has events, besides the time that it was. So one
-        # that is alone in its piece is at risk throughout, as for Cox; less would bias a small sample's own baseline.
-        share = np.maximum(share, 1e-9 * event)
-        return np.array([event, piece, share, samples, share if ties is None else share + (1 - share) * event / ties]).T
+        if ties is None:
+            return np.array([event, piece, share := np.maximum(share, 1e-9 * event), samples, share]).T
+        # Each of d events in a piece stays at risk for 1 / d of what is left of it. One alone is then at risk
+        # throughout, as for Cox, and tied ones, taken to lie in the middle, for Efron's average of (d + 1) / 2d.
+        share = np.where((width == 0) & (event > 0), 0.5, share)
+        common, own = share + (1 - share) * event / ties.T
+        return np.array([event, piece, common, samples, own]).T
 
     def loss(self, eta: Any, y: np.ndarray) -> Any:
         event, increment = y[:, 0], self.nuisance.ravel()[self._cells(y, len(self.nuisance))]
@@ -124,8 +127,8 @@ class Survival(Likelihood):
 
     def _midway(self, y: np.ndarray) -> np.ndarray:
         """The cumulative hazard, halfway up an event's own jump, and never 0."""
-        jumps = (self.starts == self.ends) * self.nuisance[0]
-        return np.maximum(self.cumulative(y) - y[:, 0] * jumps[y[:, 1].astype(np.intp)] / 2, self.nuisance[0, 0] / 8)
+        jumps = ((self.starts == self.ends) * self.nuisance[0])[y[:, 1].astype(np.intp)]
+        return np.maximum(self.cumulative(y) - y[:, 0] * jumps * (y[:, 2] - 0.5), self.nuisance[0, 0] / 8)
 
     # The baseline, in closed form.
 

@@ -1,7 +1,7 @@
 """The regression on the kept columns, with whatever the environments need of their own."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -47,6 +47,7 @@ class Effects:
     ----------
     fit : the regression in the design's basis
     spread : of the effects between environments. The intercept has that of the levels.
+    cov_type : the covariance that was used, which may be more robust than the task's
     levels : (E, outputs) what each environment adds to the linear predictor of the columns, or None
     separated : whether the coefficients only separate the classes, and are no estimates
     """
@@ -55,6 +56,7 @@ class Effects:
     params: np.ndarray
     covariance: np.ndarray
     spread: Spread
+    cov_type: str
     freedom: Freedom | None = None
     levels: np.ndarray | None = None
     notes: tuple[str, ...] = ()
@@ -65,29 +67,49 @@ def effects(task: Task, scatter: Scatter, columns: np.ndarray, pooling: Pooling,
     """Fit some columns by the Newton solver, from the coefficients ``start`` (outputs, width)."""
     basis, split = task.design.basis, Split.of(task, scatter, columns) if pooling.own_levels else None
     solved = columns if split is None else split.varying
-    fit, spread, notes = _slopes(task, scatter, solved, pooling, None if start is None else start[:, solved])
+    fit, spread, cov_type, notes = _slopes(task, scatter, solved, pooling, None if start is None else start[:, solved])
     params, covariance = basis.to_params(fit.coefficients, solved), fit.covariance + np.diag(spread.added)
     freedom, spread = fit.freedom_in_units(basis, solved), spread.in_units(basis, solved)
     if split is None:
-        return Effects(fit, params, basis.to_covariance(covariance, solved), spread, freedom, notes=notes)
-    levels = levelled(task, scatter, split, fit, pooling.contrasts, unequal_noise=pooling.noise is not None)
-    return _with_levels(task, split, levels, Effects(fit, params, covariance, spread, notes=notes))
+        return Effects(fit, params, basis.to_covariance(covariance, solved), spread, cov_type, freedom, notes=notes)
+    levels = levelled(
+        task, scatter, split, fit, pooling.contrasts, cov_type != "nonrobust" or pooling.noise is not None
+    )
+    return _with_levels(task, split, levels, Effects(fit, params, covariance, spread, cov_type, notes=notes))
 
 
-def _slopes(
+def _slopes(task: Task, scatter: Scatter, columns: np.ndarray, pooling: Pooling, start: np.ndarray | None) -> "_Slopes":
+    """With the covariance that was asked for, unless the rows or the environments' sizes discredit it."""
+    design = task.design
+    if pooling.own_levels and too_small_for_model(design):
+        if task.cov_type not in CLUSTERED:
+            task = replace(task, design=design.clustered(lambda rows: rows.sample.astype(np.int64)), cov_type="CR2")
+        found = _slopes_under(task, scatter, columns, replace(pooling, own_slopes=False), start)
+        note = "The environments are too small for the family's own variance, so each counts as a cluster."
+        return found if task.design is design else found._replace(notes=(note, *found.notes))
+    found = _slopes_under(task, scatter, columns, pooling, start)
+    fit, (statistic, df) = found.fit, found.spread.explained
+    # Effects that vary between environments add to Pearson's statistic too, and must not be allowed for twice.
+    if task.cov_type != "nonrobust" or not fit.overdispersed_beyond(statistic, df):
+        return found
+    found = _slopes_under(replace(task, cov_type="HC2"), scatter, columns, pooling, start)
+    note = f"The outcome varies {fit.dispersion:.3g} times as much as its family allows, so the errors are robust."
+    return found._replace(notes=(note, *found.notes))
+
+
+class _Slopes(NamedTuple):
+    fit: Regression
+    spread: Spread
+    cov_type: str
+    notes: tuple[str, ...]
+
+
+def _slopes_under(
     task: Task, scatter: Scatter, columns: np.ndarray, pooling: Pooling, start: np.ndarray | None
-) -> tuple[Regression, Spread, tuple[str, ...]]:
+) -> _Slopes:
     design, noise, varying, notes = task.design, pooling.noise, task.varying(columns), []
     weights = np.ones(len(design.samples)) if noise is None else noise.weights(scatter, varying)[0]
-    solve = partial(regress, design, columns=columns, sample_weights=weights, absorb=pooling.own_levels)
-    fit = solve(task.cov_type, start=start)
-    if task.cov_type == "nonrobust" and fit.overdispersed:
-        notes.append(f"The outcome varies {fit.dispersion:.3g} times as much as its family allows; errors are HC1's.")
-        fit = solve("HC1", start=fit.coefficients)
-    if by_environment := pooling.own_levels and too_small_for_model(design):
-        notes.append("The environments are too small for the family's own variance, so each counts as a cluster.")
-        clustered = design if design.samples.clustered else design.clustered(lambda rows: rows.sample.astype(np.int64))
-        fit = regress(clustered, task.cov_type if task.cov_type in CLUSTERED else "CR2", columns, absorb=True)
+    fit = regress(design, task.cov_type, columns, weights, start=start, absorb=pooling.own_levels)
     least_squares, modelled = design.likelihood.least_squares, fit.bread * fit.scale
     variances = noise_of(scatter, varying)[0] if least_squares else np.full(len(weights), fit.scale)
     if noise is not None:
@@ -105,7 +127,7 @@ def _slopes(
             fit = less_bias(fit, bias)
             notes.append("The slopes are corrected for the bias that the levels of many small environments give them.")
     spread = Spread.none(len(fit.bread))
-    if pooling.own_slopes and not by_environment:
+    if pooling.own_slopes:
         # Clusters, weights and overdispersion add to each environment's sampling error as they do to the average's.
         inflation = np.maximum(ratio(fit.covariance.diagonal(), modelled.diagonal()), 1.0)
         within = (
@@ -114,7 +136,7 @@ def _slopes(
             else Derivatives.at(design, point, fit.bread).within
         )
         spread = Spread.of(*within, fit.bread, weights, np.outer(variances, inflation))
-    return fit, spread, tuple(notes)
+    return _Slopes(fit, spread, task.cov_type, tuple(notes))
 
 
 def _with_levels(task: Task, split: Split, levels: Levelled, slopes: Effects) -> Effects:
@@ -140,12 +162,14 @@ def _with_levels(task: Task, split: Split, levels: Levelled, slopes: Effects) ->
         padded(slopes.spread.deviation) + levels.spread.deviation,
         padded(slopes.spread.added),
         np.minimum(padded(slopes.spread.df, np.inf), levels.spread.df),
+        slopes.spread.explained,
     )
     return Effects(
         fit,
         padded(slopes.params) + np.einsum("ape,ae->ap", levels.maps, levels.values).ravel(),
         np.where(unknown[:, None] | unknown, np.nan, covariance),
         spread,
+        slopes.cov_type,
         fit.freedom and fit.freedom.of(on_slopes),
         levels.shifts.T * basis.scale[-1],
         slopes.notes + levels.notes,

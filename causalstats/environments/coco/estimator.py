@@ -11,7 +11,7 @@ from causalstats.data import Design, Layout
 from causalstats.environments.coco import wording
 from causalstats.environments.coco.effects import Effects, Pooling, effects
 from causalstats.environments.coco.identification import Identification
-from causalstats.environments.coco.level_test import levels_differ
+from causalstats.environments.coco.level_test import levels_differ, levels_gain
 from causalstats.environments.coco.noise import Noise
 from causalstats.environments.coco.replicates import CoCoReplicates
 from causalstats.environments.coco.results import CoCoResults
@@ -93,6 +93,10 @@ class CoCoEstimate(Estimate):
     def trusted(self) -> np.ndarray:
         return self.task.terms.columns(self.selection.trusted[0])
 
+    @property
+    def explained(self) -> tuple[float, float]:
+        return self.effects.spread.explained
+
     def in_units(self, design: Design) -> tuple[np.ndarray, np.ndarray]:
         return self.effects.params, self.effects.covariance
 
@@ -129,6 +133,7 @@ class CoCoEstimate(Estimate):
             "notes": Later(lambda: (*wording.notes(layout, table(), self.pooling, found, sparse), *design.notes())),
             "guarantee": wording.guarantee(task, found, self.pooling, bool(len(doubts)), sparse),
             "df_resid": found.fit.df_resid,
+            "cov_type": found.cov_type,
             "freedom": found.freedom,
             "cause_names": Later(lambda: self._cause_names(table())),
             "table": table,
@@ -210,7 +215,7 @@ def _pooling(task: Task, scatter: Scatter, trusted: np.ndarray, pooled: Regressi
     noise = Noise.of(task, scatter, trusted) if design.likelihood.least_squares else None
     if design.layout.absorbed_term is None:
         fit = pooled if pooled and trusted.all() else regress(design, "nonrobust", columns)
-        return Pooling(levels_differ(design, fit, columns), noise)
+        return Pooling(levels_differ(design, fit, columns) or levels_gain(task, fit, columns), noise)
     labels = design.samples.labels
     reported = design.layout.absorbed and len(labels) <= _MOST_LEVELS_REPORTED
     return Pooling(True, noise, design.layout.absorbed_contrasts(labels).toarray() if reported else None)

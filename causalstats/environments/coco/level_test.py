@@ -4,15 +4,17 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, special
 
 from causalstats.data import Design, Rows
 from causalstats.environments.coco.changes import Change
 from causalstats.environments.coco.derivatives import Derivatives, residuals
 from causalstats.environments.coco.noise import AGREEMENT
 from causalstats.environments.coco.variances import summed
+from causalstats.environments.task import Task
+from causalstats.inference.optimum import maximum_of
 from causalstats.inference.points import Contributions, Point
-from causalstats.inference.regression import Regression
+from causalstats.inference.regression import Regression, overdispersed
 from causalstats.likelihoods.survival import RiskSets
 from causalstats.solvers.algebra import ratio
 
@@ -49,6 +51,32 @@ def levels_differ(design: Design, fit: Regression, columns: np.ndarray) -> bool:
     if isinstance(fit.profile, RiskSets):
         pvalues = np.append(pvalues, _shapes(design, point, fit.profile, information).pvalue)
     return bool(pvalues.min() < AGREEMENT / len(pvalues))
+
+
+def levels_gain(task: Task, fit: Regression, columns: np.ndarray) -> bool:
+    """For counts and amounts, by the F test of the fit with levels.
+
+    Their residuals grow with the level that is missed, so in small environments the score tests take it for noise.
+    """
+    design, likelihood = task.design, fit.likelihood
+    if likelihood.least_squares or likelihood.categorical or likelihood.censored or design.samples.clustered:
+        return False
+    varying, count = task.varying(columns), np.count_nonzero(design.samples.counts)
+    df, df_resid = (
+        count + len(varying) - len(columns),
+        design.nobs - count - len(varying) - len(likelihood.nuisance_names),
+    )
+    own = maximum_of(design, varying, None, fit.coefficients[:, np.isin(columns, varying)], absorb=True)
+    if not own.converged or min(df, df_resid) <= 0:
+        return False
+    gain, scale = (
+        2 * (maximum_of(design, columns, None, None, absorb=False).loss - own.loss),
+        own.expansion.pearson / df_resid,
+    )
+    if likelihood.dispersion == "estimated" or likelihood.nuisance_names or overdispersed(scale * df_resid, df_resid):
+        scale = scale if likelihood.dispersion == "estimated" else max(scale, design.nobs / df_resid)
+        return bool(special.fdtrc(df, df_resid, max(gain, 0.0) / df / max(scale, 1e-300)) < AGREEMENT / 2)
+    return bool(special.chdtrc(df, max(gain, 0.0)) < AGREEMENT / 2)
 
 
 def _shapes(design: Design, point: Point, sets: RiskSets, information: np.ndarray) -> Change:

@@ -174,7 +174,7 @@ def _variances(task: Task, point: Point, fit: Regression, unequal_noise: bool) -
     if task.cov_type in CLUSTERED:
         found = summed(design, partial(residuals, design.basis, design.likelihood, point))
         variances, unknown = found.variances * inverse**2, unknown | (found.clusters < 2)
-    elif task.cov_type == "nonrobust" and not unequal_noise and not fit.overdispersed:
+    elif task.cov_type == "nonrobust" and not unequal_noise:
         variances = inverse * fit.scale
     else:
         variances, unknown = level_noise(design, point) * inverse**2, unknown | (design.samples.counts < 2)

@@ -112,7 +112,7 @@ class CoCoReplicates(Replicates):
         solved = varying if pooling.own_levels else columns
         found = regress_block(
             block,
-            "HC1" if task.cov_type == "nonrobust" and fit.overdispersed else task.cov_type,
+            self.estimate.effects.cov_type if task.cov_type == "nonrobust" and fit.overdispersed else task.cov_type,
             solved,
             self.estimate.on_all_columns(task.width)[0, solved],
             sample_weights=pooling.noise and pooling.noise.weights(scatter, varying),

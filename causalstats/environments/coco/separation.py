@@ -39,4 +39,6 @@ def separating_direction(task: Task, members: np.ndarray, error: SeparationError
     smoothed = design.with_rows(Rows.stack([real, *made_up])).on_basis_of(design)
     fit = replace(regress(smoothed, "nonrobust", columns), df_resid=design.nobs - len(columns))
     params = design.basis.to_params(fit.coefficients, columns)
-    return Effects(fit, params, np.full((len(params),) * 2, np.nan), Spread.none(len(params)), separated=True)
+    return Effects(
+        fit, params, np.full((len(params),) * 2, np.nan), Spread.none(len(params)), task.cov_type, separated=True
+    )

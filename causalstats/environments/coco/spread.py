@@ -1,6 +1,6 @@
 """Effects that vary between environments."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -21,11 +21,13 @@ class Spread:
     deviation : the standard deviation of the true effects
     added : what drawing the environments adds to the variance of the regression's average of them
     df : one less than the number of environments that bear on that deviation
+    explained : the sums of Cochran's statistics and of their df, over the effects that vary
     """
 
     deviation: np.ndarray
     added: np.ndarray
     df: np.ndarray
+    explained: tuple[float, float] = (0.0, 0.0)
 
     @classmethod
     def of(
@@ -50,7 +52,11 @@ class Spread:
             between = np.maximum(between + varies * ratio(slope, information), 0.0)
             relative = precisions / (1 + between * precisions)
         df = np.maximum(ratio(relative.sum(axis=0) ** 2, np.sum(relative**2, axis=0)) - 1, 1.0)
-        return cls(np.sqrt(between), between * np.sum(shares**2, axis=0), np.where(between > 0, df, np.inf))
+        added, explained = (
+            between * np.sum(shares**2, axis=0),
+            (change.statistic @ (between > 0), change.df @ (between > 0)),
+        )
+        return cls(np.sqrt(between), added, np.where(between > 0, df, np.inf), explained)
 
     @classmethod
     def none(cls, size: int) -> "Spread":
@@ -62,4 +68,4 @@ class Spread:
         at = (len(basis.matrix) * np.arange(basis.outputs)[:, None] + basis.kept[columns]).ravel()
         units = np.tile(np.abs(basis.scale[-1] / basis.scale[columns]), basis.outputs)
         found.deviation[at], found.added[at], found.df[at] = units * self.deviation, units**2 * self.added, self.df
-        return found
+        return replace(found, explained=self.explained)

@@ -1,5 +1,6 @@
 """A fit's selection as a table, and in a statistician's words."""
 
+from dataclasses import replace
 from itertools import compress
 
 import numpy as np
@@ -134,7 +135,7 @@ def notes(layout: Layout, table: pd.DataFrame, pooling: Pooling, found: Effects,
 def guarantee(task: Task, found: Effects, pooling: Pooling, spanning: bool, sparse: bool) -> str:
     if found.separated:
         return "No interval is given."
-    noise = task.noise_assumed("noise that is constant within each environment")
+    noise = replace(task, cov_type=found.cov_type).noise_assumed("noise that is constant within each environment")
     if sparse:
         return (
             f"Intervals are for the effects of the kept terms, if those are the causes, and assume {noise}. They leave "
