@@ -1,10 +1,11 @@
-"""Fits of 50 million rows from Parquet on a Dask cluster, and a bootstrap on it. Needs 5 GB of temporary disk."""
+"""Fits of 20 million rows from Parquet on a Dask cluster, and a bootstrap on it. Needs 2 GB of temporary disk."""
 
 import resource
 import sys
 import tempfile
 import time
 from contextlib import contextmanager
+from functools import partial
 from unittest import mock
 
 import joblib
@@ -14,37 +15,40 @@ import pandas as pd
 import causalstats as cs
 from benchmarks.common import run, table
 
-FILES, ROWS = 100, 500_000
+FILES, ROWS = 40, 500_000
 CAUSES = {"x1": 3.0, "x2": 2.0, "region[T.south]": 1.0}
 FORMULA = "y ~ " + " + ".join(f"x{number}" for number in range(1, 9)) + " + region + z"
 _LOOPBACK = "import distributed.utils\ndistributed.utils._get_ip = lambda *args, **kwargs: '127.0.0.1'\n"
 
 
 def parquet():
-    """Time, error and the workers' peak memory, with a limit of 2 GB for each worker."""
+    """Time, error and peak memory, with a limit of 2 GB for each worker."""
     import dask.dataframe as dd
 
     with tempfile.TemporaryDirectory() as folder:
         for number in range(FILES):
             draw(ROWS, number).to_parquet(f"{folder}/part{number:03}.parquet")
-        trial, rows = draw(2000, FILES), []
+        trial, rows, causes = draw(2000, FILES), [], FORMULA.removesuffix(" + z")
         with loopback_cluster(workers=2) as client:
             data = dd.read_parquet(folder)
+            coco, fusion = partial(cs.CoCo.from_formula, data=data, env="site"), cs.MatrixWeighted.from_formula
+            logistic = {"family": "binomial"}
             jobs = {
-                "Read every column once": lambda: data.map_partitions(pd.DataFrame.count).compute(),
-                "CoCo": lambda: cs.CoCo.from_formula(FORMULA, data, "site").fit(),
-                "CoCo, 100,000 clusters": lambda: cs.CoCo.from_formula(FORMULA, data, "site", clusters="unit").fit(),
-                "Fusion with a trial of 2,000": lambda: cs.MatrixWeighted.from_formula(
-                    FORMULA.removesuffix(" + z"), trial, data
-                ).fit(),
+                "Gaussian CoCo": (lambda: coco(FORMULA), 1),
+                "Gaussian fusion": (lambda: fusion(causes, trial, data), 1),
+                "Logistic CoCo": (lambda: coco(f"event{causes[1:]} + marker", **logistic), 0.1),
+                "Logistic fusion": (lambda: fusion(f"event{causes[1:]}", trial, data, **logistic), 0.1),
             }
-            for name, job in jobs.items():
-                start, results = time.perf_counter(), job()
-                elapsed, peak = time.perf_counter() - start, max(client.run(_peak_gigabytes).values())
-                error = results.params.iloc[1:].sub(pd.Series(CAUSES), fill_value=0).abs().max() if rows else ""
-                rows.append([name, elapsed, error, peak])
-    headers = ["", "Wall seconds", "Largest error of a slope", "Peak of a worker so far, GB"]
-    table(f"{FILES * ROWS:,} rows from Parquet, on two workers", headers, rows)
+            once = data[FORMULA.replace("~", "+").split(" + ") + ["site"]].map_partitions(pd.DataFrame.count)
+            reading = min(_timed(client, once.compute)[1] for _ in range(3))
+            for name, (model, scale) in jobs.items():
+                results, fitting = _timed(client, lambda model=model: model().fit(progress=False))
+                summary = _timed(client, results.summary)[1]
+                error = results.params.iloc[1:].sub(scale * pd.Series(CAUSES), fill_value=0).abs().max()
+                peaks = max(client.run(_peak_gigabytes).values()), _peak_gigabytes()
+                rows.append([name, fitting / reading, summary / reading, error, *peaks])
+    headers = ["", "Fit", "Summary", "Largest error of a slope", "Worker, GB", "Client, GB"]
+    table(f"{FILES * ROWS:,} rows, as multiples of one reading ({reading:.1f} processor seconds)", headers, rows)
 
 
 def bootstrap():
@@ -58,14 +62,14 @@ def bootstrap():
 
 
 def draw(rows, seed):
-    """Four sites; the outcome has three causes, six irrelevant columns, and the effect z."""
+    """Four sites. The outcome and the event have three causes and six irrelevant columns, and each an effect."""
     rng = np.random.default_rng(seed)
-    unit = rng.integers(0, 100_000, rows)
-    site, south = unit % 4, rng.random(rows) < 0.4
+    site, south = rng.integers(0, 4, rows), rng.random(rows) < 0.4
     data = pd.DataFrame({f"x{number}": rng.normal(site / number, 1 + site / 2) for number in range(1, 9)})
-    y = 3 * data.x1 + 2 * data.x2 + south + rng.normal(size=rows)
-    z = site * y / 4 + rng.normal(size=rows)
-    return data.assign(y=y, z=z, region=np.where(south, "south", "north"), site=site, unit=unit)
+    mean = 3 * data.x1 + 2 * data.x2 + south
+    y, event = rng.normal(mean), rng.logistic(0.1 * mean - 1) > 0
+    z, marker = rng.normal(site * y / 4), rng.normal(event + site, 0.5 + site / 2)
+    return data.assign(y=y, z=z, event=event, marker=marker, region=np.where(south, "south", "north"), site=site)
 
 
 @contextmanager
@@ -83,6 +87,16 @@ def loopback_cluster(workers):
         Client(cluster) as client,
     ):
         yield client
+
+
+def _timed(client, job):
+    """The job's answer, and the processor time of this process and the workers."""
+
+    def clock():
+        return time.process_time() + sum(client.run(time.process_time).values())
+
+    start, answer = clock(), job()
+    return answer, clock() - start
 
 
 def _peak_gigabytes():

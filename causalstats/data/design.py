@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from importlib import import_module
-from itertools import compress
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,7 +15,8 @@ from causalstats.data import limits
 from causalstats.data.basis import Basis
 from causalstats.data.layout import Layout
 from causalstats.data.moments import Moments
-from causalstats.data.rows import Index, Rows, in_batches
+from causalstats.data.rows import Rows, in_batches
+from causalstats.data.samples import Samples, UsedRows
 from causalstats.data.terms import term_name
 from causalstats.exceptions import DataError, listed
 from causalstats.likelihoods import Likelihood, Maximum
@@ -24,43 +24,6 @@ from causalstats.progress import long_call, tick
 
 T = TypeVar("T")
 _SUMMARIES = ("moments", "basis", "roots", "grams", "maxima")
-
-
-@dataclass(frozen=True, eq=False)
-class Samples:
-    """The environments or the sources, with the observations used and dropped in each, frequencies counted.
-
-    ``unplaced`` counts the rows that were dropped because their environment is missing, or has no complete row.
-    With a grouped binomial outcome, ``counts`` has the trials, and ``groups`` the user's rows, as ``dropped`` does.
-    """
-
-    kind: str
-    labels: tuple[Any, ...]
-    counts: np.ndarray
-    dropped: np.ndarray
-    unplaced: int = 0
-    weighted: bool = False
-    clustered: bool = False
-    two_way: bool = False
-    groups: np.ndarray | None = None
-
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    def take(self, wanted: np.ndarray) -> "Samples":
-        """Those under a mask."""
-        groups = None if self.groups is None else self.groups[wanted]
-        labels = tuple(compress(self.labels, wanted))
-        return replace(self, labels=labels, counts=self.counts[wanted], dropped=self.dropped[wanted], groups=groups)
-
-
-@dataclass(frozen=True, eq=False)
-class UsedRows:
-    """Where a part's rows came from: the table's row labels, which of them are used, and their offset."""
-
-    index: pd.Index
-    kept: Index
-    offset: np.ndarray | None
 
 
 @dataclass(frozen=True, eq=False)

@@ -64,10 +64,15 @@ class Encoder:
         """An encoder that has learned nothing yet, and the outcome. A dot is every column but the reserved."""
         if not isinstance(formula, str):
             raise DataError(f"The formula must be text, such as 'y ~ x1 + x2', not {type(formula).__name__}.")
-        left, terms = parse(formula, tuple(str(name) for name in frame.columns.tolist() if name not in reserved))
-        outcome = Outcome.of(left, terms, family)
+        dotted = tuple(str(name) for name in frame.columns.tolist() if name not in reserved)
+        available = frames.spellings(frames.names(frame))
+        outcome = Outcome.of(parse(formula, dotted)[0], family, available)
+        read = {available.get(name) for piece in outcome.pieces for name in variables_of(piece, available)}
+        terms = parse(formula, tuple(name for name in dotted if name not in read))[1]
+        if repeated := [piece[0] for piece in outcome.pieces if (piece,) in terms]:
+            raise DataError(f"The outcome {repeated[0]!r} is also on the right of the formula; remove it there.")
         terms = (INTERCEPT, *terms) if family.needs_level and INTERCEPT not in terms else terms
-        pieces, available = [piece for term in terms for piece in term], frames.spellings(frames.names(frame))
+        pieces = [piece for term in terms for piece in term]
         code = expressions_of([*outcome.pieces, *pieces])
         constants, functions, replaced = transforms.borrow(code, available, scope)
         variables = dict.fromkeys((name for piece in pieces for name in variables_of(piece, available)), "number")

@@ -1,7 +1,8 @@
 """The outcome as people write it, in one column or two, turned into numbers."""
 
 import ast
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,7 +27,7 @@ class Outcome:
     pieces: tuple[Piece, ...]
 
     @classmethod
-    def of(cls, terms: Sequence[Term], right: Sequence[Term], family: Likelihood) -> "Outcome":
+    def of(cls, terms: Sequence[Term], family: Likelihood, available: Collection[str]) -> "Outcome":
         name, pieces = " + ".join(map(term_name, terms)), tuple(term[0] for term in terms)
         if len(terms) > 2 or any(len(term) > 1 or term[0][1] == "literal" for term in terms):
             raise DataError(
@@ -40,11 +41,10 @@ class Outcome:
         if function != "Surv" and family.censored:
             raise DataError(f"family={family.name!r} needs a time and an event, not {name!r}. {_CENSORED}")
         if call and function in ("Surv", "cbind"):
-            pieces = tuple(map(_piece, _time_and_event(call, name) if function == "Surv" else call.args))
+            arguments = _time_and_event(call, name) if function == "Surv" else call.args
+            pieces = tuple(_piece(own, available) for own in arguments)
         if not family.censored:
             _refuse_columns(len(pieces), name, family)
-        if repeated := [piece[0] for piece in pieces if (piece,) in right]:
-            raise DataError(f"The outcome {repeated[0]!r} is also on the right of the formula; remove it there.")
         return cls(name, pieces)
 
 
@@ -146,10 +146,15 @@ def _time_and_event(call: ast.Call, name: str) -> list[ast.expr]:
     return arguments
 
 
-def _piece(argument: ast.expr) -> Piece:
-    if isinstance(argument, ast.Name):
-        return unaliased(argument.id, "{}"), "lookup"
-    return unaliased(ast.unparse(argument), "`{}`"), "python"
+def _piece(argument: ast.expr, available: Collection[str]) -> Piece:
+    """A column such as ``os.time``, as R's data sets have, needs no backticks here."""
+    code = ast.unparse(argument)
+    if isinstance(argument, ast.Name) or code in available:
+        return unaliased(code, "{}"), "lookup"
+    code = re.sub(
+        r"""'[^']*'|"[^"]*"|\w+(\.\w+)+""", lambda own: f"`{own[0]}`" if own[0] in available else own[0], code
+    )
+    return unaliased(code, "`{}`"), "python"
 
 
 def _times(column: pd.Series) -> np.ndarray:

@@ -10,13 +10,14 @@ import pandas as pd
 
 from causalstats.data import categories, columns, endog, frames, limits, transforms
 from causalstats.data.complete import Columns, CompleteRows
-from causalstats.data.design import Design, Samples, UsedRows
+from causalstats.data.design import Design
 from causalstats.data.drafts import Draft
 from causalstats.data.from_frames import FrameRows, Reader, absent_columns, encode_source
 from causalstats.data.layout import Layout
 from causalstats.data.moments import Moments
 from causalstats.data.parts import finished, offset_columns, refuse_empty
 from causalstats.data.rows import Rows
+from causalstats.data.samples import Samples, UsedRows
 from causalstats.data.source import ANCHOR, CLUSTERS, Source
 from causalstats.data.tallies import Tally, count_samples
 from causalstats.data.terms import expressions_of

@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from causalstats.data import categories
-from causalstats.data.design import Design, UsedRows
+from causalstats.data.design import Design
 from causalstats.data.endog import Coded
 from causalstats.data.layout import Layout
 from causalstats.data.rows import Index, Rows
+from causalstats.data.samples import UsedRows
 from causalstats.data.source import CLUSTERS, OFFSETS, SideColumns, Source
 from causalstats.data.tallies import Tally, count_samples
 from causalstats.exceptions import DataError, listed

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from causalstats.data.design import Samples
 from causalstats.data.dtypes import is_dtype
 from causalstats.data.encoder import Encoder
 from causalstats.data.expressions import expression
 from causalstats.data.layout import Layout
+from causalstats.data.samples import Samples
 from causalstats.data.source import OFFSETS
 from causalstats.data.terms import term_name
 from causalstats.likelihoods import LIKELIHOODS, Unsaved, built_in

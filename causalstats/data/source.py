@@ -42,13 +42,13 @@ class Source:
     anchors: Any = ()
 
     def __post_init__(self) -> None:
-        if len(ways := _several(self.clusters, "clusters")) > 2:
+        if len(ways := several(self.clusters, "clusters")) > 2:
             raise DataError(
                 f"clusters must be one column or two, with a row for each of the data's; it has {len(ways)}."
             )
         vars(self).update(zip(CLUSTERS, ways, strict=False))
         vars(self).update({role: frames.snapshot(given) for role, given in vars(self).items() if given is not None})
-        vars(self)["anchors"] = tuple(map(frames.snapshot, _several(self.anchors, "anchors")))
+        vars(self)["anchors"] = tuple(map(frames.snapshot, several(self.anchors, "anchors")))
 
     @property
     def beside(self) -> dict[str, Any]:
@@ -183,7 +183,7 @@ def read_side_column(role: str, vector: pd.Series) -> pd.Series:
     return pd.Series(values, name=name, copy=False)
 
 
-def _several(given: Any, role: str) -> list[Any]:
+def several(given: Any, role: str) -> list[Any]:
     """The columns of a table or a matrix, or in a list of names or vectors. Labels repeat, and names do not."""
     if isinstance(given, list | tuple) and len(given) <= _MOST_LISTED:
         names = [own for own in given if isinstance(own, str)]

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from causalstats.data import categories, limits
-from causalstats.data.design import Samples
+from causalstats.data.samples import Samples
 from causalstats.data.source import CLUSTERS, SideColumns, Source
 from causalstats.exceptions import DataError, OptionError, listed
 

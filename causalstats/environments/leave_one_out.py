@@ -20,6 +20,8 @@ Predict = Callable[[Design, Rows], tuple[Likelihood, np.ndarray]]
 
 def leave_one_out(design: Design, predict: Predict, n_jobs: int, progress: bool) -> pd.DataFrame:
     """One row for each environment: its size, the errors of a fit to the others, and the reason for any NaN."""
+    if len(design.samples) < 2:
+        raise DataError("There is no environment to leave out; give the model env=.")
     design = replace(design, layout=replace(design.layout, absorbed=()))  # No fold reports its levels.
     with long_call("environments", len(design.samples), "fit", progress) as bar:
         _ = design.rows, design.moments  # Once, before the design is sent to the workers.

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from causalstats.data import Design, Layout, Rows, frames
-from causalstats.data.design import UsedRows
+from causalstats.data.samples import UsedRows
 from causalstats.exceptions import DataError, OptionError, whole_number
 from causalstats.fusion.anchored import recast
 from causalstats.fusion.folds import EXPERIMENT, deal, experiment_rows, in_order

@@ -48,6 +48,12 @@ def test_ways_to_write_a_time_to_an_event(left):
     assert_same(ERM.fit(data, f"{left} ~ 0 + x", family="survival"), expected)
 
 
+@pytest.mark.parametrize("left", ["Surv(os.time, os.status == 2)", "Surv(`os.time` / 7, Q('os.status') - 1)"])
+def test_a_dot_leaves_out_the_outcomes_columns_whatever_their_names(left):
+    data = DATA[["days", "status", "x", "site"]].rename(columns={"days": "os.time", "status": "os.status"})
+    assert ERM.fit(data, f"{left} ~ .", family="survival").params.index.tolist() == ["Intercept", "x"]
+
+
 def test_the_unit_of_time_moves_only_the_level_and_a_time_alone_is_uncensored():
     years = ERM.fit(DATA, "Surv(days / 365) ~ x", family="survival")
     days = ERM.fit(DATA, "Surv(days, const) ~ x", family="survival")

@@ -57,6 +57,13 @@ def test_anchors_of_any_unit_rank_and_storage(tmp_path):
     assert_allclose(found.bootstrap(150, seed=0).bse, found.bse, rtol=0.25)
 
 
+def test_anchors_are_not_environments():
+    with pytest.raises(cs.DataError, match="as anchors="):
+        cs.AnchorRegression.from_formula("y ~ x", DATA, ["a", "b"])
+    with pytest.raises(cs.DataError, match="no environment to leave out"):
+        cs.AnchorRegression.from_formula("y ~ x", DATA, anchors="a").leave_one_environment_out()
+
+
 @pytest.mark.parametrize("env", [None, "site"])
 def test_standard_errors_match_the_spread_over_samples(env):
     models = (cs.AnchorRegression.from_formula("y ~ x + z", shifted(n), env, anchors=["a", "b"]) for n in range(150))

@@ -3,6 +3,7 @@
 from typing import Any, Self
 
 from causalstats.data import Inputs, Source, caller_scope
+from causalstats.data.source import several
 from causalstats.environments.model import Keywords, Model, PenalisedModel
 from causalstats.environments.rivals.anchor import Anchor
 from causalstats.environments.rivals.eills import InvariantLeastSquares
@@ -11,7 +12,7 @@ from causalstats.environments.rivals.icp import InvariantPrediction
 from causalstats.environments.rivals.penalised import RiskDeviation, RiskVariance, ScalePenalty
 from causalstats.environments.rivals.penalties import GRID
 from causalstats.environments.rivals.shifts import Dantzig
-from causalstats.exceptions import OptionError
+from causalstats.exceptions import DataError, OptionError
 from causalstats.likelihoods import Likelihood
 from causalstats.networks import ESTIMATORS
 
@@ -212,6 +213,8 @@ class AnchorRegression(PenalisedModel):
 
     def _read(self, inputs: Inputs, exogenous: Any, predictor: Any) -> None:
         family = inputs.likelihood
+        if len(several(inputs.sources[0].env, "env")) > 1:
+            raise DataError("env is one column of labels. Pass several anchors, or continuous ones, as anchors=.")
         if not family.least_squares and (family.by_class or not (family.categorical or family.censored)):
             raise OptionError(
                 "AnchorRegression is defined for least squares, and for binary, ordinal and censored outcomes; for "
