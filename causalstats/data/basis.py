@@ -30,7 +30,7 @@ class Basis:
     intercept : its position among the kept columns, or None
     aliased : (columns,) whether a column takes part in an exact dependence, dropped or not
     outputs : the number of linear predictors
-    likelihood : the design's, if there are rows
+    likelihood, outcome_size : the design's, and the root mean square of its outcome, if there are rows
     """
 
     kept: np.ndarray
@@ -40,6 +40,7 @@ class Basis:
     aliased: np.ndarray
     outputs: int
     likelihood: Likelihood | None = None
+    outcome_size: float = 1.0
 
     @classmethod
     def of(cls, moments: Moments, layout: Layout, single: Callable[[], np.ndarray]) -> "Basis":
@@ -71,13 +72,14 @@ class Basis:
                 f"{layout.names[kept[left.argmin()]]!r}. Drop it, or centre the variables before raising them to "
                 "powers, as poly() does."
             )
+        size = float(np.hypot(centre[-1], scale[-1]))
         if not layout.likelihood.least_squares:
             centre[-1], scale[-1] = 0.0, 1.0
         if constant is not None:
             scale[constant] = mean[constant]
         chosen = np.append(kept, -1)
         position = None if constant is None else int(np.searchsorted(kept, constant))
-        return cls(kept, centre[chosen], scale[chosen], position, aliased, layout.outputs, layout.likelihood)
+        return cls(kept, centre[chosen], scale[chosen], position, aliased, layout.outputs, layout.likelihood, size)
 
     def standardise(self, rows: Rows, index: Index = slice(None), columns: Index = slice(None)) -> np.ndarray:
         """Some of the kept columns of some rows, as a new array."""

@@ -103,6 +103,17 @@ class Likelihood:
         """Some rows' outcome as the ``y`` of the other methods. The arguments are those of ``Rows``."""
         return endog
 
+    def variables(self, y: np.ndarray, size: float) -> np.ndarray:
+        """(rows, ``variable_count``): what stands for an outcome of about this ``size`` in a linear regression.
+
+        CoCo's selection takes, for each term, the combination of them that the term predicts best.
+        """
+        return y[:, None] == np.arange(1, self.outputs + 1) if self.by_class else y[:, None]
+
+    @property
+    def variable_count(self) -> int:
+        return self.outputs
+
     def link(self, mean: np.ndarray) -> np.ndarray:
         """The inverse of ``mean``, (rows,), for one linear predictor. By default it is found by bisection."""
         low, high = np.full((2, len(mean)), [[-700.0], [700.0]])
@@ -171,9 +182,14 @@ class Likelihood:
         return 2 * self.loss(eta, y)
 
     @property
-    def expected(self) -> Self:
-        """The likelihood whose ``derivatives`` give the nonrobust covariance: a GLM's has expected curvatures."""
+    def scoring(self) -> Self:
+        """The likelihood whose ``derivatives`` has expected curvatures, if those are known, and perhaps no loss."""
         return self
+
+    @property
+    def expected(self) -> Self:
+        """The one that gives the nonrobust covariance, as statsmodels has it."""
+        return self if self.nuisance_names else self.scoring
 
     @property
     def kurtosis(self) -> float:

@@ -48,8 +48,8 @@ class Linked(Likelihood):
         return np.where(variance < 0, np.nan, (y - mean) ** 2 / np.maximum(variance, 1e-300))
 
     @property
-    def expected(self) -> Self:
-        return self if self.nuisance_names else self.with_settings({"_scoring": True})
+    def scoring(self) -> Self:
+        return self.with_settings({"_scoring": True})
 
     def derivatives(self, eta: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         if not self._scoring:
@@ -94,6 +94,7 @@ class LinkedPoisson(Linked, Poisson):
 class Gamma(Linked):
     name = "gamma"
     dispersion = "estimated"
+    variable_count = 2
 
     def loss(self, eta: Any, y: np.ndarray) -> Any:
         log_ratio = np.log(y) - LINKS[self.link_name].log_mean(eta[:, 0])
@@ -101,6 +102,9 @@ class Gamma(Linked):
 
     def variance(self, mean: np.ndarray) -> np.ndarray:
         return mean**2
+
+    def variables(self, y: np.ndarray, size: float) -> np.ndarray:
+        return np.column_stack([y / size, np.log(y / size)])
 
     def check(self, y: np.ndarray, name: str, classes: tuple[Any, ...]) -> tuple[Any, ...]:
         if (outside := y[y <= 0]).size:

@@ -110,6 +110,7 @@ class Poisson(Likelihood):
     name = "poisson"
     dispersion: Literal["fixed", "estimated", "checked"] = "checked"
     link_name = "log"
+    variable_count = 2
 
     def loss(self, eta: Any, y: np.ndarray) -> Any:
         return anp.exp(eta[:, 0]) - y * (eta[:, 0] + (1 - np.log(y + (y == 0))))
@@ -137,6 +138,10 @@ class Poisson(Likelihood):
 
     def standardisation(self, mean: float, spread: float) -> tuple[float, float]:
         return 0.0, mean
+
+    def variables(self, y: np.ndarray, size: float) -> np.ndarray:
+        """A marker may follow the count or its logarithm."""
+        return np.column_stack([y / size, np.log(y + 0.5)])
 
     def saturated(self, y: np.ndarray, scale: Any) -> np.ndarray:
         return special.xlogy(y, y) - y - special.gammaln(y + 1)

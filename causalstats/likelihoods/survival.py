@@ -120,10 +120,14 @@ class Survival(Likelihood):
         score[censored] -= np.exp(hazard[censored]) * special.exp1(hazard[censored])
         return score
 
-    def variables(self, y: np.ndarray) -> np.ndarray:
-        """(rows, 2): the event, and the time on the scale on which covariates shift it. A marker may follow either."""
+    def variables(self, y: np.ndarray, size: float) -> np.ndarray:
+        """The event, and the time on the scale on which covariates shift it. A marker may follow either."""
         variables = np.column_stack([y[:, 0], np.log(self._midway(y) / self.reference[0])])
         return variables if self.censors else variables[:, 1:]
+
+    @property
+    def variable_count(self) -> int:
+        return 1 + int(self.censors)
 
     def _midway(self, y: np.ndarray) -> np.ndarray:
         """The cumulative hazard, halfway up an event's own jump, and never 0."""

@@ -1,6 +1,6 @@
 """Each environment's derivatives at a fit, as far as its level and the spread of the slopes need them."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -32,6 +32,7 @@ class Derivatives:
     def at(cls, design: Design, point: Point, directions: np.ndarray) -> "Derivatives":
         """``directions`` is (outputs * k, s)."""
         if not design.likelihood.least_squares:
+            point = replace(point, likelihood=(point.likelihood or design.likelihood).scoring)
             summarise = partial(_of_rows, design.basis, design.likelihood, len(design.samples), point, directions)
             return design.reduce(summarise, Derivatives.__add__)
         roots, masses = design.roots, design.moments.weight

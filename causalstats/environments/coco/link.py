@@ -46,12 +46,18 @@ def unsettled_on_link(
     for at, term in enumerate(suspects):
         if not (with_it := fit(members | (np.arange(len(terms)) == term), start)).maximum.converged:
             continue
-        (outcome, left), pair = vectors[:2, :, at], vectors[[3, 1], :, at].T
-        reader = _Reader(design.basis, pair, scatter.means[0] @ pair, (outcome + vectors[2, :, at])[-outputs:])
+        pair, outcome = vectors[[3, 1], :, at].T, (vectors[0, :, at] + vectors[2, :, at])[-outputs:]
+        outcome = outcome if len(start) > 1 else np.eye(outputs)[0]
+        reader = _Reader(design.basis, pair, scatter.means[0] @ pair, outcome)
         along = np.ones(1) if len(start) == 1 else _total(design, partial(reader.direction, without))
         along = along / (np.linalg.norm(along) or 1.0)
         before, after = map(_Sums, _total(design, partial(reader.sums, (without, with_it), along)))
-        linear = outcome @ within @ outcome - ratio((outcome @ within @ left) ** 2, left @ within @ left)
+        held = np.append(with_it.columns, np.arange(task.width, len(within) - outputs))
+        cross = within[held, -outputs:] @ outcome
+        linear = (
+            outcome @ within[-outputs:, -outputs:] @ outcome
+            - cross @ np.linalg.lstsq(within[np.ix_(held, held)], cross)[0]
+        )
         flat = before.information[after.information < _SEPARATED * before.information].sum()
         if after.missed <= _WORSE * linear and flat < before.information.sum() / 4:
             direct, other, _ = after.changes(design.samples.counts, inflation[at])
@@ -97,12 +103,13 @@ class _Reader:
         one, other = (values @ self.pair - self.means.take(rows.sample, axis=0)).T
         for fit in fits:
             likelihood, (eta, y), missed = fit.maximum.likelihood, fit.at(values, rows), np.zeros(len(rows))
-            _, residual, curvature = likelihood.derivatives(eta, y)
+            _, residual, curvature = likelihood.scoring.derivatives(eta, y)
             residual, curvature = residual @ along, weights * np.maximum(curvature @ along @ along, 0.0)
             if not likelihood.censored and fit is fits[-1]:
                 mean = likelihood.mean(eta).reshape(len(eta), -1)
                 mean = mean @ np.arange(mean.shape[1])[:, None] if likelihood.ordered else mean[:, -len(along) :]
-                missed = weights * ((values[:, -len(along) :] - mean) @ self.outcome) ** 2
+                mean = mean if len(self.outcome) == len(along) else mean / self.basis.outcome_size
+                missed = weights * ((values[:, -len(self.outcome) :] - mean) @ self.outcome) ** 2
             squares, residual = rows.squared_weights_at() * residual**2, weights * residual
             terms = [curvature * own for own in (1, one, other, one * one, one * other, other * other)]
             terms += [residual, residual * one, residual * other, squares, squares * other, squares * other**2, missed]

@@ -8,7 +8,6 @@ import numpy as np
 from causalstats.data import Basis, Design, Rows
 from causalstats.data.moments import Moments
 from causalstats.inference.blocks import Block
-from causalstats.likelihoods.survival import Survival
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +38,13 @@ class Scatter:
         else:
             moments = design.reduce(partial(_moments, design.basis, len(masses)), Moments.merge)
             roots, means = moments.root, moments.mean
-        return cls((roots.mT @ roots)[None], means[None], design.samples.counts[None], masses[None], _outputs(design))
+        return cls(
+            (roots.mT @ roots)[None],
+            means[None],
+            design.samples.counts[None],
+            masses[None],
+            design.likelihood.variable_count,
+        )
 
     @classmethod
     def of_block(cls, block: Block) -> "Scatter":
@@ -49,7 +54,7 @@ class Scatter:
             block = replace(block, population=replace(population, standardised=values))
         masses, means = block.means()
         within = block.grams() - (masses[..., None] * means)[..., :, None] * means[..., None, :]
-        return cls(within, means, block.sizes(), masses, _outputs(design))
+        return cls(within, means, block.sizes(), masses, design.likelihood.variable_count)
 
     def __len__(self) -> int:
         return len(self.within)
@@ -97,12 +102,8 @@ def combined(basis: Basis, rows: Rows, vectors: np.ndarray) -> np.ndarray:
 def _in_basis(design: Design) -> bool:
     """Whether the variables are just the basis' columns and outcome."""
     likelihood = design.likelihood
-    return likelihood.least_squares or not (likelihood.outputs > 1 or likelihood.censored or design.layout.offsets)
-
-
-def _outputs(design: Design) -> int:
-    likelihood = design.likelihood
-    return 1 + int(likelihood.censors) if isinstance(likelihood, Survival) else likelihood.outputs
+    plain = likelihood.variable_count == 1 and not likelihood.censored
+    return likelihood.least_squares or (plain and not design.layout.offsets)
 
 
 def _moments(basis: Basis, count: int, rows: Rows) -> Moments:
@@ -111,10 +112,8 @@ def _moments(basis: Basis, count: int, rows: Rows) -> Moments:
 
 
 def _last_variables(basis: Basis, rows: Rows) -> np.ndarray:
-    outcome = basis.outcome(rows)[:, None]
-    if isinstance(basis.likelihood, Survival):
-        outcome = basis.likelihood.variables(rows.outcome(basis.likelihood))
-    elif basis.outputs > 1:
-        outcome = outcome == np.arange(1, basis.outputs + 1)
+    likelihood = basis.likelihood
+    assert likelihood is not None
+    y = basis.outcome(rows) if likelihood.least_squares else rows.outcome(likelihood)
     offset = () if rows.offset is None else (rows.offset[:, None],)
-    return np.hstack([*offset, outcome])
+    return np.hstack([*offset, likelihood.variables(y, basis.outcome_size)])
