@@ -1,4 +1,4 @@
-"""How far a term unsettles the outcome's slopes on the scale of the family's link.
+"""How far a term unsettles the outcome's slopes and dispersion, on the scale of the family's link.
 
 The selection compares linear regressions. Those of a binary outcome or a count have other slopes wherever the outcome
 is more common, as in a case-control study, although the slopes of the logit or the log rate may be the same.
@@ -63,6 +63,8 @@ def unsettled_on_link(
             direct, other, _ = after.changes(design.samples.counts, inflation[at])
             alone = before.changes(design.samples.counts, inflation[at])[2]
             found[at] = (direct.cost * (1 - direct.steady) + other.beyond(alone) * (1 - other.steady)).item()
+            noise = after.noise(design)
+            found[at] += (noise.beyond(before.noise(design)) * (1 - noise.steady)).clip(0).item()
     return found
 
 
@@ -98,7 +100,7 @@ class _Reader:
         return values @ self.pair[:, 1] * rows.weights_at() @ fit.maximum.likelihood.residual(*fit.at(values, rows))
 
     def sums(self, fits: tuple[_Fit, ...], along: np.ndarray, rows: Rows) -> np.ndarray:
-        """(fits, E, 13): what ``_Sums`` holds."""
+        """(fits, E, 15): what ``_Sums`` holds."""
         values, weights, found = variables(self.basis, rows), rows.weights_at(), []
         one, other = (values @ self.pair - self.means.take(rows.sample, axis=0)).T
         for fit in fits:
@@ -110,19 +112,33 @@ class _Reader:
                 mean = mean @ np.arange(mean.shape[1])[:, None] if likelihood.ordered else mean[:, -len(along) :]
                 mean = mean if len(self.outcome) == len(along) else mean / self.basis.outcome_size
                 missed = weights * ((values[:, -len(self.outcome) :] - mean) @ self.outcome) ** 2
+            pearson = 0 * missed if likelihood.categorical or likelihood.censored else likelihood.pearson(eta, y)
             squares, residual = rows.squared_weights_at() * residual**2, weights * residual
             terms = [curvature * own for own in (1, one, other, one * one, one * other, other * other)]
-            terms += [residual, residual * one, residual * other, squares, squares * other, squares * other**2, missed]
+            terms += [residual, residual * one, residual * other, squares, squares * other, squares * other**2]
+            terms += [weights * pearson, weights * pearson**2, missed]
             found.append(sums_by(rows.sample, np.column_stack(terms), len(self.means)))
         return np.array(found)
 
 
 class _Sums:
-    """Each environment's sums of the curvatures, the residuals and their squares, times powers of the pair."""
+    """Each environment's sums of the curvatures, the residuals and their squares, times powers of the pair.
+
+    Also those of Pearson's terms and their squares, and of the squared errors.
+    """
 
     def __init__(self, sums: np.ndarray) -> None:
         self.information, self.missed = sums[:, 0], sums[:, -1].sum()
-        self.first, self.second, self.residuals, self.squares = np.split(sums.T[1:-1], [2, 5, 8])
+        self.first, self.second, self.residuals, self.squares, self.pearson = np.split(sums.T[1:-1], [2, 5, 8, 11])
+
+    def noise(self, design: Design) -> Change:
+        """In the dispersion of counts or amounts, which is as much a part of their mechanism as a Gaussian's noise."""
+        masses, sizes = design.moments.weight, design.samples.counts
+        means, squares = ratio(self.pearson, masses)
+        informed = (means > 0) & (sizes > 2)
+        spread = ratio(informed * sizes @ ratio(squares, means**2), np.array(informed @ sizes)) - 1
+        logs = np.log(np.where(informed, means, 1.0))
+        return Change.among(logs[:, None], (informed * (sizes - 2) / max(float(spread), 2.0))[:, None])
 
     def changes(self, sizes: np.ndarray, least: float) -> tuple[Change, Change, Change]:
         """Score tests for the slope on a term, for that on its fit from the others, and for the latter alone."""
