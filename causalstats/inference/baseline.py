@@ -26,6 +26,7 @@ class Baseline:
     Attributes
     ----------
     hazards : (strata, pieces) the increments of the cumulative hazard, where the linear predictor is 0
+    tied : (strata, pieces) what a curve multiplies each by, since tied events use up their risk set
     noise : (strata, pieces) the squared relative error of each
     level_noise : (strata,) the part of any log cumulative hazard's variance that is the level's
     spans, deviations : (strata, pieces) and (strata, spans, columns) each piece's span, and by span the mean of the
@@ -35,6 +36,7 @@ class Baseline:
     """
 
     hazards: np.ndarray
+    tied: np.ndarray
     noise: np.ndarray
     level_noise: np.ndarray
     spans: np.ndarray
@@ -58,7 +60,7 @@ class Baseline:
     def _by_stratum(cls, design: Design, linear: Linear, strata: int) -> "Baseline":
         """Two passes over the rows."""
         likelihood = design.likelihood
-        (events, risks, squares, counts), longest = risk_totals(design, linear, strata)
+        (events, risks, squares, counts, lost), longest = risk_totals(design, linear, strata)
         hazards, total = ratio(events, risks), counts.sum(axis=1, keepdims=True)
         number = np.clip(total // _SPAN_EVENTS, 1, _MOST_SPANS)
         spans = np.minimum(number * ratio(np.cumsum(counts, axis=1) - counts, total), number - 1).astype(int)
@@ -72,7 +74,11 @@ class Baseline:
         deviations = (means - ratio(within.sum(axis=1), sizes.sum(axis=1))[:, None]) * (sizes > 0)
         deviations[np.abs(deviations) < 1e-10 * np.abs(means)] = 0.0
         level_noise = ratio(squares.sum(axis=1), events.sum(axis=1) ** 2)
-        return cls(hazards, ratio(squares, events**2), level_noise, spans, deviations, longest, total[:, 0])
+        tied, noise = np.ones_like(hazards), ratio(squares, events**2)
+        if (ties := (counts > 1) & (likelihood.starts == likelihood.ends)).any():  # type: ignore[attr-defined]
+            tied[ties], inflation = _efron(counts[ties], ratio(risks, lost)[ties])
+            noise[ties] *= inflation
+        return cls(hazards, tied, noise, level_noise, spans, deviations, longest, total[:, 0])
 
     @property
     def increments(self) -> np.ndarray:
@@ -89,7 +95,7 @@ class Baseline:
         """
         widths = likelihood.ends - likelihood.starts
         passed = times[:, None] - likelihood.starts
-        passed = np.where(widths > 0, np.clip(ratio(passed, widths), 0, 1), passed >= 0)
+        passed = np.where(widths > 0, np.clip(ratio(passed, widths), 0, 1), passed >= 0) * self.tied[stratum]
         cumulative, steps = passed @ self.increments[stratum], passed * self.hazards[stratum]
         shares = ratio(steps, steps.sum(axis=1, keepdims=True))
         # Before the first event, a borrowed hazard is no better known than that of one event.
@@ -99,17 +105,27 @@ class Baseline:
 
 
 def risk_totals(design: Design, linear: Linear, strata: int) -> tuple[np.ndarray, np.ndarray]:
-    """(4, strata, pieces): the weighted events, the risk, the events' squared weights and their number; and each
-    stratum's longest time.
+    """(5, strata, pieces): the weighted events, the risk, and the events' squared weights, number and own risk; and
+    each stratum's longest time.
     """
     summarise = partial(_totals, design.likelihood, linear, strata)
     return design.reduce(summarise, lambda one, other: (one[0] + other[0], np.maximum(one[1], other[1])))
 
 
 def partial_likelihood(design: Design, linear: Linear, strata: int) -> float:
-    """The logarithm of Cox's, with Breslow's rule for ties, and with each risk set averaged over its piece."""
+    """The logarithm of Cox's, with each risk set averaged over its piece and its tied events."""
     events, risks = risk_totals(design, linear, strata)[0][:2]
     return design.reduce(partial(_at_events, linear), operator.add) - special.xlogy(events, risks).sum()
+
+
+def _efron(counts: np.ndarray, room: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Factors on an increment and its squared relative error, for tied events that leave the risk set one by one.
+
+    ``room`` is their average risk set, over their own risk. The curve is then nearly Kaplan and Meier's.
+    """
+    last = np.maximum(counts * room - (counts - 1) / 2, 1.0)
+    steps = special.digamma(last + counts) - special.digamma(last)
+    return steps * room, counts * (special.polygamma(1, last) - special.polygamma(1, last + counts)) / steps**2
 
 
 def _at_events(linear: Linear, rows: Rows) -> float:
@@ -121,7 +137,8 @@ def _totals(likelihood: Any, linear: Linear, strata: int, rows: Rows) -> tuple[n
     assert rows.follow_up is not None
     eta, y, longest = linear.of(rows), rows.outcome(likelihood), np.zeros(strata)
     np.maximum.at(longest, rows.sample * (strata > 1), rows.follow_up[:, 0])
-    others = [likelihood.totals(eta, y, own, strata)[0] for own in (rows.squared_weights_at(), rows.frequencies_at())]
+    factors = rows.squared_weights_at(), rows.frequencies_at(), rows.weights_at() * np.exp(eta[:, 0])
+    others = [likelihood.totals(eta, y, own, strata)[0] for own in factors]
     return np.array([*likelihood.totals(eta, y, rows.weights_at(), strata), *others]), longest
 
 

@@ -107,6 +107,7 @@ LOCAL_ERRORS = Section("local errors", LocalErrors, [
 
 BASELINE = Section("baseline", Baseline, check=_check_baseline, fields=[
     Field("hazards", Numbers("strata", "pieces", least=0), "Its increments; the last stratum is that of all rows"),
+    Field("tied", Numbers("strata", "pieces", least=0), "A curve's factor on each, for tied events"),
     Field("noise", Numbers("strata", "pieces", least=0), "Their squared relative errors"),
     Field("level_noise", Numbers("strata", least=0), "That of their common level"),
     Field("spans", Numbers("strata", "pieces", least=0, finite=True), "Each piece's span of time"),

@@ -74,6 +74,14 @@ def test_curves_before_the_first_event_and_after_the_last_time(data):
         cs.ERM.from_formula("x ~ treat", data, "site").fit().survival_function(data)
 
 
+def test_tied_times_give_kaplan_and_meiers_curve(data):
+    data = data.assign(time=np.ceil(2 * data["time"]))
+    curve = cs.ERM.from_formula("Surv(time, died) ~ 1", data, "site", family="survival").fit()
+    ours, theirs = curve.survival_function(data[:1], [1, 2]), sm.SurvfuncRight(data["time"], data["died"])
+    assert_allclose(ours["survival"], theirs.surv_prob[:2], atol=0.003)
+    assert_allclose(ours["std_error"], theirs.surv_prob_se[:2], rtol=0.02)
+
+
 def test_a_combined_curve_has_the_experiments_band(data):
     trial = data[data["site"] == 0]
     model = cs.MatrixWeighted.from_formula(SURVIVAL, trial, data[data["site"] > 0], family="survival")
