@@ -26,7 +26,7 @@ class MarginalEffects:
 
     Attributes
     ----------
-    margeff, margeff_se, tvalues, pvalues : (columns,), or (columns, classes). With ``at="all"``, ``margeff`` has a
+    margeff, margeff_se : (columns,), or (columns, classes). With ``at="all"``, ``margeff`` has a
         first axis of rows, and there are no errors.
     """
 
@@ -55,6 +55,7 @@ class MarginalEffects:
 
     @property
     def tvalues(self) -> np.ndarray:
+        """The effects over their standard errors."""
         return self._checked().margeff / self.margeff_se
 
     @property
