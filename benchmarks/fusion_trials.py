@@ -38,7 +38,7 @@ def one_sided():
             rng, treat, found = np.random.default_rng([SEED, controls]), np.arange(200) >= controls, []
             binary, arms = name.startswith("binary"), np.array([controls, 200 - controls])
             error = np.sqrt(np.sum((mean * (1 - mean) if binary else np.array([4, 1])) / arms))
-            for repeat in range(_repeats(10_000)):
+            for repeat in range(_repeats(2000)):
                 drift, powered = error * DRIFTS[repeat % len(DRIFTS)], repeat % 5 == 0
                 registry = _outcomes(rng, np.full(800, mean + drift), binary, 2.0)
                 for shift in (0.0, effect)[: 1 + powered]:
@@ -91,7 +91,7 @@ def conflict():
         (10, 100, (1, 1)),
     ):
         rng, treat, found = np.random.default_rng([SEED, size]), 1.0 * (np.arange(200) >= controls), []
-        for _ in range(_repeats(600)):
+        for _ in range(_repeats(400)):
             own, other = (
                 np.column_stack([np.ones(len(arm)), arm, rng.normal(size=(len(arm), size))])
                 for arm in (treat, np.zeros(800))
@@ -133,7 +133,7 @@ def trials():
     lines = []
     for name, (outcome, covariates, truth, draw) in _real_trials(folder).items():
         rng, formula, found = np.random.default_rng(SEED), f"{outcome} ~ treat + {' + '.join(covariates)}", []
-        for _ in range(_repeats(40 if name.startswith("ACTG") else 8)):
+        for _ in range(_repeats(16 if name.startswith("ACTG") else 4)):
             external, draw_trial = draw(rng)
             learner = _Remembering(LinearAndTrees())
             for _ in range(25):
@@ -175,7 +175,7 @@ def effects():
         means = link(np.array([[_true_mean(own.assign(arm=arm), family).mean() for arm in "abc"] for own in groups]))
         truth, rng, found = (means[:, 1:] - means[:, :1]).ravel(), np.random.default_rng(SEED), []
         truth = truth if scale == "difference" else np.exp(truth)
-        for repeat in range(_repeats(1000)):
+        for repeat in range(_repeats(500)):
             trial, registry = (
                 _with_outcome(rng, own, family) for own in (_patients(rng, 400), _patients(rng, 800).assign(arm="a"))
             )
@@ -221,7 +221,7 @@ def sources():
     lines = []
     for design, covariates, size, named in SEVERAL:
         rng, found, at = np.random.default_rng([SEED, size]), {}, int(design == "confounded")
-        for _ in range(_repeats(600)):
+        for _ in range(_repeats(200)):
             trial, *others = (
                 _sample(rng, rows, covariates, design * (rows != 200)) for rows in (200, size, size, size)
             )

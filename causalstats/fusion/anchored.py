@@ -77,10 +77,16 @@ class Anchored(Results):
         return self._delegate.wald_test(r_matrix, use_f, scalar)
 
     def _tidy(self, alpha: float) -> pd.DataFrame:
-        """The statistic, the p-value and the limits all belong to the same test."""
+        """The statistic, the p-value and the limits all belong to the same test.
+
+        If that is the experiment's, two more columns have the estimate and the error that it rests on.
+        """
         if self._anchor is None:
             return super()._tidy(alpha)
-        return self._anchor.tidy(alpha).assign(estimate=self.coefficients, std_error=self._errors)
+        table, own = self._anchor.tidy(alpha), {"estimate": self.coefficients, "std_error": self._errors}
+        if self._anchor is getattr(self, "interventional", None):
+            own |= {f"experiment_{name}": table[name] for name in own}
+        return table.assign(**own)
 
     def _interval(self, contrasts: np.ndarray, alpha: float) -> np.ndarray:
         return self._delegate._interval(contrasts, alpha)

@@ -125,7 +125,11 @@ class Lending(CombinedInference):
 
     @property
     def counts(self) -> pd.DataFrame:
-        """By source and arm of the treatment: the number of rows and their mean outcome."""
+        """By source and arm of the treatment: the number of rows and their mean outcome.
+
+        For survival that is the share with an event, and for ordered classes the mean score, as in ``average_effect``.
+        The rows of a grouped binomial are its trials.
+        """
         return self._known(self._counts).set_index(["source", "arm"])
 
     @property

@@ -34,11 +34,15 @@ def measure_of(layout: Layout, rows: Rows, restricted: bool, horizon: Any, at_le
         return Measure(
             "rates per unit of exposure" if "exposure" in layout.offsets else "risks" if classes else "means"
         )
+    return class_scores(classes)
+
+
+def class_scores(classes: tuple[Any, ...]) -> "Scores":
+    """The labels of ordered classes if they are rising numbers, and otherwise 1, 2, ..."""
     if all(isinstance(label, Real) for label in classes) and np.all(np.diff(np.array(classes, dtype=float)) > 0):
         return Scores("means", np.array(classes, dtype=float))
-    return Scores(
-        f"mean scores (1 for {classes[0]} to {len(classes)} for {classes[-1]})", np.arange(len(classes)) + 1.0
-    )
+    name = f"mean scores (1 for {classes[0]} to {len(classes)} for {classes[-1]})"
+    return Scores(name, np.arange(len(classes)) + 1.0)
 
 
 @dataclass(frozen=True, eq=False)

@@ -210,10 +210,16 @@ class FusionResults(Lending):
     def _data_sections(self) -> dict[str, list[Any]]:
         sections: dict[str, list[Any]] = {}
         if self._counts is not None:
-            sections["Rows by source and arm"] = [tables.flat(self._counts)]
+            sections["Rows by source and arm"] = [tables.flat(self._counts.rename(columns=self._count_headers))]
         if self._balance is not None and len(self._balance):
             sections["Balance and overlap"] = [tables.flat(self._balance), notes.BALANCE]
         return sections
+
+    @property
+    def _count_headers(self) -> dict[str, str]:
+        if self.layout.likelihood.censored:
+            return {"mean_outcome": "share with an event"}
+        return {} if self.samples.groups is None else {"rows": "trials"}
 
     def _report_plots(self) -> dict[str, Any]:
         curve, balanced = self._report_curve(0.05), self._balance is not None and len(self._balance)

@@ -12,6 +12,7 @@ import pandas as pd
 from causalstats.data import Design, Layout, Rows, frames
 from causalstats.data.terms import term_name, variables_of
 from causalstats.fusion.folds import experiment_rows
+from causalstats.fusion.measures import class_scores
 
 MOST_ARMS = 20
 _FEW_VALUES = 5
@@ -92,9 +93,7 @@ def arm_counts(design: Design, treatment: tuple[int, ...], table: ExperimentTabl
         frame = table.frame(rows).iloc[firsts]
         values = zip(*(frames.pick(frame, name, "The experiment") for name in names), strict=True)
         labels = [", ".join(f"{name} = {value}" for name, value in zip(names, own, strict=True)) for own in values]
-    count, weight, total = design.reduce(
-        partial(_sum_by_arm, treatment, arms, design.absent, len(design.samples)), operator.add
-    )
+    count, weight, total = design.reduce(partial(_sum_by_arm, design, treatment, arms), operator.add)
     sample, arm = np.nonzero(count)
     found = {
         "source": [design.samples.labels[at] for at in sample],
@@ -122,19 +121,19 @@ def _made_from(layout: Layout) -> list[tuple[tuple[int, ...], list[str]]]:
     ]
 
 
-def _sum_by_arm(
-    treatment: tuple[int, ...], arms: np.ndarray, absent: dict[int, tuple[int, ...]], samples: int, rows: Rows
-) -> np.ndarray:
+def _sum_by_arm(design: Design, treatment: tuple[int, ...], arms: np.ndarray, rows: Rows) -> np.ndarray:
     """(3, samples, arms + 1): the rows, their weight and their weighted outcome. The last arm holds all others."""
-    arm, values = np.full(len(rows), len(arms)), rows.exog[:, treatment]
+    arm, values, samples = np.full(len(rows), len(arms)), rows.exog[:, treatment], len(design.samples)
     for number, own in enumerate(arms):
         arm[(values == own).all(axis=1)] = number
-    arm[np.isin(rows.sample, [sample for sample, columns in absent.items() if set(columns) & set(treatment)])] = len(
-        arms
-    )
+    unrecorded = [sample for sample, columns in design.absent.items() if set(columns) & set(treatment)]
+    arm[np.isin(rows.sample, unrecorded)] = len(arms)
+    outcome = rows.endog if rows.follow_up is None else rows.follow_up[:, 1]
+    if design.likelihood.ordered:
+        outcome = class_scores(design.layout.classes).values[outcome.astype(np.intp)]
     cells, weights = rows.sample.astype(int) * (len(arms) + 1) + arm, rows.weights_at()
     sums = [
         np.bincount(cells, own, samples * (len(arms) + 1))
-        for own in (rows.frequencies_at(), weights, weights * rows.endog)
+        for own in (rows.frequencies_at(), weights, weights * outcome)
     ]
     return np.reshape(sums, (3, samples, -1))

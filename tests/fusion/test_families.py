@@ -256,3 +256,9 @@ def test_survival_curves_are_drawn_by_arm_with_the_experiments_own_bands():
     ours, alone = (fit.survival_function(new, [0.5, 1]) for fit in (results, results.interventional))
     assert_allclose(ours[["conf_low", "conf_high"]], alone[["conf_low", "conf_high"]])
     assert_allclose(ours["survival"], results.borrowed.survival_function(new, [0.5, 1])["survival"])
+
+
+def test_the_counts_show_shares_with_an_event_and_mean_scores():
+    arms = patients(120, 0).assign(score=lambda own: own["grade"].cat.codes + 1).groupby("treat")
+    for case, column in (("survival", "died"), ("ordinal", "score")):
+        assert_allclose(model(case).fit().counts["mean_outcome"]["interventional"], arms[column].mean())

@@ -210,4 +210,6 @@ def test_the_numbers_in_one_row_of_a_table_agree():
         assert_allclose(table["statistic"], table["estimate"] / table["std_error"])
         assert_allclose(table["conf_high"], table["estimate"] + stats.t.ppf(0.975, fit.df_params) * table["std_error"])
         assert_allclose(compare({"fit": fit}).tidy()["std_error"], table["std_error"])
-    assert_allclose(results.tidy()["std_error"], results.borrowed.bse)
+    table = results.tidy()
+    assert_allclose(table["std_error"], results.borrowed.bse)
+    assert_allclose(table["statistic"], table["experiment_estimate"] / table["experiment_std_error"])
