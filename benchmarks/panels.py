@@ -92,8 +92,8 @@ def held_out():
     ]
 
 
-def for_learners():
-    """Data sets that were chosen once the rule for learners was final."""
+def first_for_learners():
+    """Data sets that tested the rule for learners, and led to one change in it."""
     crime = "np.log(prisoners + 1) + afam + male + np.log(population) + np.log(income) + np.log(density) + law"
     votes = "age + female + collegeed + famincr + ideo + bornagain + churchatd"
     visits = "logc + physlm + disea + hlthg + hlthf + hlthp + linc + xage + female + educdec"
@@ -104,6 +104,33 @@ def for_learners():
         panel("Ecdat", "Computers", "log(price)", "speed + hd + ram + screen + cd + multi + premium", "trend"),
         panel("stevedata", "TV16", "votetrump", votes, "state", "binomial", least=1000),
         panel("sampleSelection", "RandHIE", "mdvis", visits, "site", "poisson"),
+    ]
+
+
+def for_learners():
+    """Data sets that were chosen once that rule was final."""
+    wages = "educ + exper + union + married + black + hisp + hours"
+    deaths = "beertax + drinkage + unemp + np.log(income) + youngdrivers + np.log(miles) + spirits"
+    return [
+        panel("mlmRev", "Hsb82", "mAch", "cses + meanses + sector + minrty + sx", "school", least=55),
+        panel("wooldridge", "wagepan", "lwage", wages, "year"),
+        panel("AER", "Fatalities", "log(fatal / pop)", deaths, "year"),
+        panel(
+            "ggplot2",
+            "midwest",
+            "percbelowpoverty",
+            "perchsd + percollege + percblack + np.log(popdensity) + inmetro",
+            "state",
+        ),
+        panel(
+            "AER",
+            "HealthInsurance",
+            "insurance == 'yes'",
+            "age + gender + married + selfemp + family + education",
+            "region",
+            "binomial",
+        ),
+        panel("COUNT", "azpro", "los", "procedure + sex + age75 + admit", "hospital", "poisson"),
     ]
 
 

@@ -7,11 +7,11 @@ Examples
 --------
 >>> import sklearn, causalstats as cs
 >>> from sklearn.model_selection import LeaveOneGroupOut, cross_val_score
->>> sim = cs.simulate.five_cases(5, scales=(-2, 1, 2), seed=0)
+>>> sim = cs.simulate.five_cases(1, scales=(0.5, 1, 2), seed=0)
 >>> with sklearn.config_context(enable_metadata_routing=True):
 ...     given = {"env": sim.env, "groups": sim.env}
-...     cross_val_score(CoCoRegressor(), sim.exog, sim.endog, cv=LeaveOneGroupOut(), params=given).round(1)
-array([0.5, 0.5, 0.5])
+...     cross_val_score(CoCoRegressor(), sim.exog, sim.endog, cv=LeaveOneGroupOut(), params=given).round(2)
+array([0.76, 0.93, 0.98])
 """
 
 import warnings

@@ -31,9 +31,8 @@ print(erm.invariance_test)
 # %% [markdown]
 # ## CoCo gives up some accuracy at home
 #
-# CoCo looks for a network that is optimal at every site at once. The table of candidates shows why it leaves `z1` out:
-# sets that contain it have a lower risk, but fail the test, or do worse at a site that they were not trained on
-# (`transfer`, the factor by which the risk rises there).
+# CoCo asks of each input whether the sites treat it as a cause of the outcome or as an effect. The summary gives the
+# evidence against `z1`. The network is then trained without it. Any scikit-learn regressor can take its place.
 
 # %%
 coco = cs.CoCo.from_formula(formula, data, env="site", predictor=network).fit(seed=0)

@@ -1,5 +1,6 @@
 """The result of a fit with a flexible predictor."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn, Self
@@ -11,7 +12,7 @@ from causalstats.data import Design
 from causalstats.exceptions import DataError, OptionError, whole_number
 from causalstats.inference.hypothesis import TestResult
 from causalstats.learners.scikit import Learner
-from causalstats.results import Record, Summary, Table, plots
+from causalstats.results import Record, Summary, Table, plots, report
 from causalstats.results.summary import pvalue_cell
 
 SHOWN = 12
@@ -139,6 +140,10 @@ class PredictorResults(Record):
             Table.from_frame(terms, title("Inputs", terms, self.importance, "most important")),
         ]
         return Summary([*tables, *self._own_tables()], [*suspects, *self._own_notes(), *self._data_notes()])
+
+    def report(self, path: str | os.PathLike[str], title: str | None = None) -> None:
+        """Write the summary and the importance plot as one HTML file."""
+        report.of_predictor(self, path, title)
 
     def plot_importance(self, top: int = 20, ax: Any = None) -> Any:
         """Draw the ``top`` most important terms as bars, and return the matplotlib axes."""

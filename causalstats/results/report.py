@@ -56,6 +56,20 @@ def of_fit(results: Any, path: str | os.PathLike[str], alpha: float, title: str 
     write_file(path, _page(title or f"{results.estimator}: report for {results.layout.outcome}", sections))
 
 
+def of_predictor(results: Any, path: str | os.PathLike[str], title: str | None) -> None:
+    summary = results.summary()
+    head, *tables = summary.tables
+    sections = {
+        "Model": [_formula(results.layout), head.as_html()],
+        "Environments and terms": [table.as_html() for table in tables],
+        "What to know before relying on it": [_listing(summary.notes)],
+        "Plots": [_figure("Importance", results.plot_importance, (6.4, 1.2 + 0.28 * min(len(results.importance), 20)))],
+        "Data": [_counts(results.samples)],
+        "To reproduce": [_versions()],
+    }
+    write_file(path, _page(title or f"{results.estimator}: report for {results.layout.outcome}", sections))
+
+
 def of_bootstrap(boot: Any, path: str | os.PathLike[str], alpha: float, title: str | None) -> None:
     results, summary, tidy = boot.results, boot.summary(alpha), boot.tidy(alpha)
     (head, *tables), (fit_head, *fit_tables) = summary.tables, results.summary(alpha).tables

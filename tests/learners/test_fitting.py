@@ -105,6 +105,13 @@ def test_leaving_out_an_environment_agrees_with_the_linear_fit():
     assert_allclose(*risks)
 
 
+def test_the_report_gives_the_reasons_and_keeps_a_name_as_text(tmp_path):
+    results = cs.CoCo(DATA.y, DATA[["x", "z"]].rename(columns={"z": "<b>z"}), DATA.site, predictor=Ridge()).fit()
+    results.report(tmp_path / "fit.html")
+    page = (tmp_path / "fit.html").read_text()
+    assert "effect of the outcome" in page and "&lt;b&gt;z" in page and "<b>z" not in page and "<img" in page
+
+
 def test_a_file_holds_no_learner_and_takes_back_only_its_own(tmp_path):
     results = fit("y ~ x + g + z", RandomForestRegressor(3))
     results.save(path := tmp_path / "fit.json")

@@ -50,35 +50,61 @@ def screen(design: Design, exogenous: tuple[int, ...], train: Train, seed: int) 
     known, halves = forms.holding(exogenous), _Halves(forms.rows, design.likelihood, train)
     verdicts = forms.judge(forms.terms, known, ranked=True)
     alone = {name: own.alone() for name, own in verdicts.items()}
-    suspects = {name for name, own in alone.items() if own.evidence > DOUBT}
+    untouched = {name for name, own in alone.items() if own.trusted and not own.disturbed}
 
     # Effects of the outcome stand in for each other, and can make the causes look spurious. So the search starts again
     # from the terms that the environments leave alone, or only shift without being refuted for it.
-    untouched = {name for name, own in alone.items() if not own.disturbed} - suspects
     unrefuted = {name for name, own in verdicts.items() if not own.refuted}
     settled = forms.without_orphans(known | (untouched | unrefuted) & _with_steady_spread(forms))
     verdicts |= {name: alone[name] for name in settled & untouched if not verdicts[name].trusted}
-    rounds = 0
-    while rounds < _ROUNDS and not settled.issuperset(forms.terms):
-        found = forms.judge_both(settled, halves.cross_fitted(forms.mask(settled)) if settled else None)
-        verdicts, rounds = verdicts | found, rounds + bool(settled)
-        if len(trusted := {name for name, own in found.items() if own.trusted}) in (0, len(found)):
-            break
-        settled = forms.without_orphans(settled | trusted)
+    verdicts |= _given_predictions(forms, halves, settled)
+    unconfirmed = _unconfirmed(forms, verdicts)
+    verdicts |= unconfirmed
 
     refuted = forms.with_higher(name for name, own in verdicts.items() if own.refuted)
-    doubted = forms.with_higher(suspects | {name for name, own in verdicts.items() if own.evidence > DOUBT}) - refuted
+    suspects = {name for found in (alone, verdicts) for name, own in found.items() if own.evidence > DOUBT}
+    doubted = forms.with_higher(suspects.union(unconfirmed)) - refuted
     reasons = dict.fromkeys(refuted, "It needs a spurious term.")
     if doubted and halves.fails_elsewhere(~forms.mask(refuted), ~forms.mask(refuted | doubted)):
         reasons |= dict.fromkeys(doubted, _FAILS_ELSEWHERE)
-    close = {name for name, own in verdicts.items() if own.refuted and own.evidence < _CLOSE}
-    cleared = refuted - forms.with_higher(name for name in verdicts.keys() - close if verdicts[name].refuted)
-    if cleared and halves.steadier_elsewhere(~forms.mask(reasons.keys() - cleared), ~forms.mask(reasons)):
-        reasons = {name: reason for name, reason in reasons.items() if name not in cleared}
+    close = refuted - forms.with_higher(
+        name for name, own in verdicts.items() if own.refuted and own.evidence >= _CLOSE
+    )
+    if close and halves.steadier_elsewhere(~forms.mask(reasons.keys() - close), ~forms.mask(reasons)):
+        reasons = {name: reason for name, reason in reasons.items() if name not in close}
     alike = alone and not reasons and untouched == alone.keys()
     return Screening(
         ~forms.mask(reasons), lambda clear: _table(design, verdicts, known, reasons, clear), _ALIKE if alike else ""
     )
+
+
+def _given_predictions(forms: Forms, halves: "_Halves", settled: set[str]) -> dict[str, Verdict]:
+    """On the other terms, given the prediction from the ``settled``; and again once more are trusted."""
+    verdicts: dict[str, Verdict] = {}
+    for _ in range(_ROUNDS + (not settled)):
+        if settled.issuperset(forms.terms):
+            break
+        found = forms.judge_both(settled, halves.cross_fitted(forms.mask(settled)) if settled else None)
+        verdicts |= found
+        if len(trusted := {name for name, own in found.items() if own.trusted}) in (0, len(found)):
+            break
+        settled = forms.without_orphans(settled | trusted)
+    return verdicts
+
+
+def _unconfirmed(forms: Forms, verdicts: dict[str, Verdict]) -> dict[str, Verdict]:
+    """The refuted terms against which neither form has strong evidence without the prediction.
+
+    That is asked where the environments have levels of their own. The predictor then fits those through whichever terms
+    give the environment away, and beside its prediction a cause can look unsteady.
+    """
+    refuted = {name for name, own in verdicts.items() if own.refuted}
+    if not (asked := [name for name in refuted if verdicts[name].levels_differ]):
+        return {}
+    both = [forms.judge(forms.terms, set(forms.terms) - forms.with_higher(refuted), ranked) for ranked in (False, True)]
+    found = {name: [own[name].alone() for own in both if name in own] for name in asked}
+    gravest = {name: max(own, key=lambda one: one.evidence) for name, own in found.items() if own}
+    return {name: own for name, own in gravest.items() if own.evidence <= REFUTATION}
 
 
 @dataclass(frozen=True, eq=False)

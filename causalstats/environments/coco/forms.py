@@ -15,7 +15,8 @@ from scipy import special, stats
 from causalstats.data import Design, Rows
 from causalstats.environments.coco.scatter import Scatter
 from causalstats.environments.coco.search import select
-from causalstats.environments.coco.selection import REFUTATION, Rule, Selection
+from causalstats.environments.coco.selection import DOUBT, REFUTATION, Rule, Selection
+from causalstats.environments.coco.sets import steadiness
 from causalstats.environments.task import Task
 from causalstats.environments.terms import Terms
 from causalstats.learners.screening import NARROW
@@ -49,10 +50,15 @@ class Verdict:
     def evidence(self) -> float:
         return float(self.selection.strength[0, self.at])
 
+    @property
+    def levels_differ(self) -> bool:
+        """Whether the environments differ in the outcome's level, given all that is trusted."""
+        return bool(steadiness(self.rule.terms, self.rule.scatter, self.selection.trusted[0]).level.cost > REFUTATION)
+
     def alone(self) -> "Verdict":
-        """The term taken on trust, with the evidence on it given no other."""
-        none = np.zeros_like(self.selection.trusted)
-        return replace(self, selection=replace(self.rule.conclude(none), trusted=~none, refuted=none))
+        """From the evidence given no other term on trial, which is too little to refute it."""
+        found = self.rule.conclude(none := np.zeros_like(self.selection.trusted))
+        return replace(self, selection=replace(found, trusted=found.strength <= DOUBT, refuted=none))
 
 
 @dataclass(frozen=True, eq=False)
