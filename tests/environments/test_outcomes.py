@@ -80,3 +80,21 @@ def test_a_year_with_one_death_does_not_set_the_spread():
     )
     results = fit(data, "age + sex + kappa + Q('lambda')", "survival")
     assert results.bse["kappa"] < 0.1
+
+
+@pytest.mark.parametrize("family", ["gamma", "negative_binomial", "poisson"])
+def test_a_marker_of_the_logarithm_goes(family):
+    rng, env = np.random.default_rng(0), np.repeat(range(8), 150)
+    data = pd.DataFrame({"t": rng.normal(size=len(env)), "env": env})
+    mean = np.exp(2 + rng.normal(0, 0.4, 8)[env] + 0.4 * data.t) * (
+        1 if family == "poisson" else rng.gamma(2, 0.5, len(env))
+    )
+    data["y"] = mean if family == "gamma" else rng.poisson(mean)
+    data["marker"] = rng.normal(np.log(data.y + 0.5), np.geomspace(0.3, 3, 8)[env])
+    assert fit(data, "t + marker", family).excluded == ["marker"]
+
+
+def test_one_mistyped_count_invents_no_spread():
+    data = small_sites(OUTCOMES["Negative binomial"][1], 0, count=8, rows=80)
+    data.loc[3, "y"] = 99_999
+    assert fit(data, "t", "negative_binomial").bse["t"] < 1

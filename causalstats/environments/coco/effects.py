@@ -8,6 +8,7 @@ from scipy import linalg
 
 from causalstats.environments.coco.derivatives import Derivatives
 from causalstats.environments.coco.incidental import Conditional, incidental_bias, less_bias, too_small_for_model
+from causalstats.environments.coco.level_test import LevelDoubt
 from causalstats.environments.coco.levels import Levelled, Split, levelled
 from causalstats.environments.coco.noise import Noise, noise_of
 from causalstats.environments.coco.scatter import Scatter
@@ -31,12 +32,14 @@ class Pooling:
     noise : how their noise differs, if it does
     own_slopes : whether to look for a spread in the effects, which a replicate would see in its own noise
     contrasts : (1 + absorbed, E) from the levels to the coefficients of a term such as ``C(site)``, if it has any
+    doubt : what own levels would change, where they are not used but would matter
     """
 
     own_levels: bool
     noise: Noise | None = None
     contrasts: np.ndarray | None = None
     own_slopes: bool = True
+    doubt: LevelDoubt | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ from causalstats.data import Design, Layout
 from causalstats.environments.coco import wording
 from causalstats.environments.coco.effects import Effects, Pooling, effects
 from causalstats.environments.coco.identification import Identification
-from causalstats.environments.coco.level_test import levels_differ, levels_gain
+from causalstats.environments.coco.level_test import compare_levels
 from causalstats.environments.coco.noise import Noise
 from causalstats.environments.coco.replicates import CoCoReplicates
 from causalstats.environments.coco.results import CoCoResults
@@ -124,7 +124,7 @@ class CoCoEstimate(Estimate):
             lambda: with_absorbed(self._pooled_in_units().reshape(2, layout.outputs, -1), len(layout.absorbed))
         )
         table = Later(lambda: wording.selection_table(task, self.selection, found, pooled(), sparse))
-        spanned = Later(lambda: [self._refitted(members) for members in doubts])
+        spanned = Later(lambda: [*map(self._refitted, doubts), *self._with_levels()])
         unseen = Later(lambda: self.for_new_environment(design).reshape(layout.outputs, -1) if own_levels else None)
         if not design.likelihood.least_squares or task.cov_type != "nonrobust" or design.samples.weighted:
             _ = spanned(), unseen()
@@ -173,6 +173,12 @@ class CoCoEstimate(Estimate):
             task, self.rule.scatter, task.terms.columns(members), self.pooling, self.on_all_columns(task.width)
         )
 
+    def _with_levels(self) -> list[Effects]:
+        found, doubt = self.effects, self.pooling.doubt
+        if doubt is None or found.separated:
+            return []
+        return [replace(found, params=found.params + doubt.moves, covariance=found.covariance + doubt.added)]
+
     def _without_doubts(self) -> np.ndarray:
         """The kept set without all the terms in doubt, and without each of the most doubtful."""
         terms, kept, trusted = self.task.terms, self.selection.kept[0], self.selection.trusted[0]
@@ -215,7 +221,8 @@ def _pooling(task: Task, scatter: Scatter, trusted: np.ndarray, pooled: Regressi
     noise = Noise.of(task, scatter, trusted) if design.likelihood.least_squares else None
     if design.layout.absorbed_term is None:
         fit = pooled if pooled and trusted.all() else regress(design, "nonrobust", columns)
-        return Pooling(levels_differ(design, fit, columns) or levels_gain(task, fit, columns), noise)
+        differ, doubt = compare_levels(task, fit, columns)
+        return Pooling(differ, noise, doubt=doubt)
     labels = design.samples.labels
     reported = design.layout.absorbed and len(labels) <= _MOST_LEVELS_REPORTED
     return Pooling(True, noise, design.layout.absorbed_contrasts(labels).toarray() if reported else None)

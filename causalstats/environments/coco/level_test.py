@@ -1,6 +1,6 @@
 """Do the environments differ in level, or in their baseline hazard?"""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -19,22 +19,38 @@ from causalstats.likelihoods.survival import RiskSets
 from causalstats.solvers.algebra import ratio
 
 _ZERO = 1e-9
+_MATTERS = 0.5  # In standard errors. A bias of this size lowers a coverage of 95% to 92%.
 
 
-def levels_differ(design: Design, fit: Regression, columns: np.ndarray) -> bool:
-    """By score tests, at a fit with one level: of any difference, and of one that goes with the columns' means.
+@dataclass(frozen=True, eq=False)
+class LevelDoubt:
+    """Differences that no test can confirm still bias a slope whose column differs between the environments.
+
+    These are what a level for each would add, in the caller's units, to the coefficients and to their covariance. Only
+    the slopes that it moves materially are moved.
+    """
+
+    moves: np.ndarray
+    added: np.ndarray
+
+
+def compare_levels(task: Task, fit: Regression, columns: np.ndarray) -> tuple[bool, LevelDoubt | None]:
+    """Whether the levels differ; and if not, what they would change of the slopes all the same.
+
+    By score tests, at a fit with one level: of any difference, and of one that goes with the columns' means.
 
     The second is Hausman's, and sees slight differences among very many environments where they would bias the slopes.
     For a time to an event, a third compares the shapes of the baseline hazards.
     """
+    design = task.design
     if design.likelihood.least_squares and fit.dispersion < 1e-22:
-        return False
+        return False, None
     point, (values, vectors) = Point(columns, fit.coefficients, likelihood=fit.likelihood), np.linalg.eigh(fit.bread)
-    found = Derivatives.at(design, point, vectors * np.sqrt(np.maximum(values, 0.0)))
+    found = Derivatives.at(design, point, root := vectors * np.sqrt(np.maximum(values, 0.0)))
     scores, cross = found.whitened
     scores, information = scores.ravel(), found.information.diagonal(0, 1, 2)
     # Each axis has some share of its information between environments: the intercept all, and most slopes a little.
-    axes, roots, _ = np.linalg.svd(cross.reshape(len(scores), found.scores.shape[1]), full_matrices=False)
+    axes, roots, directions = np.linalg.svd(cross.reshape(len(scores), found.scores.shape[1]), full_matrices=False)
     between, along = roots**2, scores @ axes
     stretch = ratio(1.0, (1 - between) * (between < 1 - _ZERO))
     mixed = (stretch > 0) & (between > _ZERO)
@@ -50,10 +66,22 @@ def levels_differ(design: Design, fit: Regression, columns: np.ndarray) -> bool:
     pvalues = Change(*np.transpose(tests)).over(max(dispersion, 1e-150)).pvalue
     if isinstance(fit.profile, RiskSets):
         pvalues = np.append(pvalues, _shapes(design, point, fit.profile, information).pvalue)
-    return bool(pvalues.min() < AGREEMENT / len(pvalues))
+    if pvalues.min() < AGREEMENT / len(pvalues) or _levels_gain(task, fit, columns):
+        return True, None
+    if design.basis.intercept is None:
+        return False, None
+    loadings = root @ directions.T
+    moves, added = -loadings @ (roots * stretch * along), dispersion * (loadings * between * stretch) @ loadings.T
+    matters = moves**2 > _MATTERS**2 * (dispersion * fit.bread.diagonal() + added.diagonal())
+    if matters.any():
+        matters &= np.tile(np.isin(columns, task.varying(columns)), design.layout.outputs)
+    if not matters.any():
+        return False, None
+    matrix = np.kron(np.eye(design.layout.outputs), design.basis.matrix[:, columns]) * matters
+    return False, LevelDoubt(matrix @ moves, matrix @ added @ matrix.T)
 
 
-def levels_gain(task: Task, fit: Regression, columns: np.ndarray) -> bool:
+def _levels_gain(task: Task, fit: Regression, columns: np.ndarray) -> bool:
     """For counts and amounts, by the F test of the fit with levels.
 
     Their residuals grow with the level that is missed, so in small environments the score tests take it for noise.

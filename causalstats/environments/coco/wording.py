@@ -12,6 +12,7 @@ from causalstats.environments.coco.effects import Effects, Pooling
 from causalstats.environments.coco.evidence import PARTS
 from causalstats.environments.coco.selection import DOUBT, Selection
 from causalstats.environments.task import Task
+from causalstats.inference.hypothesis import critical_value
 from causalstats.exceptions import listed
 from causalstats.solvers.algebra import pseudo_inverse
 
@@ -71,7 +72,7 @@ def status_of(selection: Selection, term: int, clear: bool, sparse: bool) -> tup
     if selection.trusted[0, term]:
         reason = f"Nothing speaks against it, {'and its effect is' if clear else 'but its own effect is not'} clear."
         if not evidence.disturbed[0, term]:
-            reason += " The environments do not change it, so they are a weak test of it."
+            reason += " Its distribution is alike in the environments, so they are a weak test of it."
         return "cause" if clear else "adjusted for", reason
     shares = evidence.unsettles[:, 0, term]
     parts = [part for part, share in zip(PARTS, shares, strict=True) if share > max(shares.max() / 4, 1.0)]
@@ -119,6 +120,12 @@ def notes(layout: Layout, table: pd.DataFrame, pooling: Pooling, found: Effects,
             + " The intercept is that of the average environment." * (pooling.contrasts is None)
             + " For a new environment, predict uses the pooled regression on the kept terms."
         )
+    if pooling.doubt is not None and not found.separated:
+        moved = [at for at in np.flatnonzero(pooling.doubt.moves) if at % len(layout.names) != layout.intercept]
+        found_notes.append(
+            "No test shows that the environments differ in level, but a level for each would move "
+            f"{listed([layout.coefficient_names[at] for at in moved])}, so intervals and p-values span both fits."
+        )
     if pooling.noise is not None:
         weighted = ", and the noisier ones count less" if pooling.noise.trust.any() else ""
         found_notes.append(f"The noise differs between environments. The errors allow for that{weighted}.")
@@ -127,9 +134,17 @@ def notes(layout: Layout, table: pd.DataFrame, pooling: Pooling, found: Effects,
             f"The effect of {listed(varying)} varies between environments. The coefficient is the average in which "
             "each environment counts by its information on that effect, and 'spread' is the effects' standard "
             "deviation. The interval is for the mean effect in environments like these, so its df count "
-            "environments. With few, it may hold 0 although the effect in these is clear."
+            f"environments. For the average in these environments alone, the 95% limits are {_alone(layout, found)}."
         )
     return [*found_notes, *found.notes]
+
+
+def _alone(layout: Layout, found: Effects) -> str:
+    at = np.flatnonzero(found.spread.added)[:_MOST_EXPLAINED]
+    errors = np.sqrt(np.maximum(found.covariance.diagonal() - found.spread.added, 0.0))[at]
+    limits = found.params[at, None] + np.outer(critical_value(0.05, found.fit.df) * errors, [-1, 1])
+    names = [f" for {layout.coefficient_names[own]!r}" * (np.count_nonzero(found.spread.added) > 1) for own in at]
+    return ", ".join(f"{low:.4g} to {high:.4g}{name}" for (low, high), name in zip(limits, names, strict=True))
 
 
 def guarantee(task: Task, found: Effects, pooling: Pooling, spanning: bool, sparse: bool) -> str:
