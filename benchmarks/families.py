@@ -33,7 +33,7 @@ def rates(rng, eta, place):
 
 OUTCOMES = {
     "Poisson rates": ("poisson", rates),
-    "Negative binomial": ("negative_binomial", plain(lambda rng, eta: rng.poisson(np.exp(eta) * rng.gamma(2, 1, len(eta))))),
+    "Negative binomial": ("negative_binomial", plain(lambda rng, eta: rng.poisson(rng.gamma(2, np.exp(eta))))),
     "Gamma": ("gamma", plain(lambda rng, eta: rng.gamma(3, np.exp(eta) / 3))),
     "Ordinal": ("ordinal", plain(lambda rng, eta: np.digitize(rng.logistic(eta), [-1.5, -0.3, 0.7, 2]))),
     "Probit": (sm.families.Binomial(LINKS.Probit()), plain(lambda rng, eta: 1 * (rng.normal(eta) > 0.5))),

@@ -28,8 +28,8 @@ print(results.summary())
 
 # %% [markdown]
 # The schools differ in level, so the effect is estimated within them: about 6 points. It also differs from school to
-# school, by more than its own size. Plain regression ignores that, with or without an intercept for each school, and its
-# interval is too short for the question "what would a small class do in schools like these?"
+# school, by more than its own size. Plain regression ignores that, with or without an intercept for each school, and
+# its interval is too short for the question "what would a small class do in schools like these?"
 
 # %%
 pooled, within = (smf.ols(own, pupils).fit() for own in (formula, f"{formula} + C(schoolidk)"))
@@ -51,9 +51,9 @@ ax.legend(frameon=False, loc="upper left")
 #
 # ## A column that should not be there
 #
-# The file also has `read1`, the score a year later. It predicts the outcome well, and a careless analyst might adjust for
-# it. But it is a consequence, and pooled regression then hides most of the effect. With the four kinds of school (inner
-# city, urban, suburban, rural) as environments, CoCo finds it out.
+# The file also has `read1`, the score a year later. It predicts the outcome well, and a careless analyst might adjust
+# for it. But it is a consequence, and pooled regression then hides most of the effect. With the four kinds of school
+# (inner city, urban, suburban, rural) as environments, CoCo finds it out.
 
 # %%
 leaky = f"{formula} + read1"
@@ -64,8 +64,8 @@ print(cs.compare({"CoCo": by_kind, "Pooled": smf.ols(leaky, pupils).fit()}))
 # %% [markdown]
 # ## When the environments cannot tell
 #
-# That verdict was a narrow one. With single schools as environments, about 50 pupils each, the evidence is too thin, and
-# the same column passes for a cause:
+# That verdict was a narrow one. With single schools as environments, about 50 pupils each, the evidence is too thin,
+# and the same column passes for a cause:
 
 # %%
 by_school = cs.CoCo.from_formula(leaky, pupils, env="schoolidk", exogenous="small").fit()

@@ -103,7 +103,7 @@ class Likelihood:
         """Some rows' outcome as the ``y`` of the other methods. The arguments are those of ``Rows``."""
         return endog
 
-    def variables(self, y: np.ndarray, size: float) -> np.ndarray:
+    def variables(self, y: np.ndarray, size: float, offset: Any) -> np.ndarray:
         """(rows, ``variable_count``): what stands for an outcome of about this ``size`` in a linear regression.
 
         CoCo's selection takes, for each term, the combination of them that the term predicts best.

@@ -103,8 +103,8 @@ class Gamma(Linked):
     def variance(self, mean: np.ndarray) -> np.ndarray:
         return mean**2
 
-    def variables(self, y: np.ndarray, size: float) -> np.ndarray:
-        return np.column_stack([y / size, np.log(y / size)])
+    def variables(self, y: np.ndarray, size: float, offset: Any) -> np.ndarray:
+        return np.column_stack([y / size, np.log(y / size) - self.log_link * offset])
 
     def check(self, y: np.ndarray, name: str, classes: tuple[Any, ...]) -> tuple[Any, ...]:
         if (outside := y[y <= 0]).size:

@@ -139,9 +139,9 @@ class Poisson(Likelihood):
     def standardisation(self, mean: float, spread: float) -> tuple[float, float]:
         return 0.0, mean
 
-    def variables(self, y: np.ndarray, size: float) -> np.ndarray:
-        """A marker may follow the count or its logarithm."""
-        return np.column_stack([y / size, np.log(y + 0.5)])
+    def variables(self, y: np.ndarray, size: float, offset: Any) -> np.ndarray:
+        """A marker may follow the count or the logarithm of its rate."""
+        return np.column_stack([y / size, np.log(y + 0.5) - self.log_link * offset])
 
     def saturated(self, y: np.ndarray, scale: Any) -> np.ndarray:
         return special.xlogy(y, y) - y - special.gammaln(y + 1)

@@ -120,7 +120,7 @@ class Survival(Likelihood):
         score[censored] -= np.exp(hazard[censored]) * special.exp1(hazard[censored])
         return score
 
-    def variables(self, y: np.ndarray, size: float) -> np.ndarray:
+    def variables(self, y: np.ndarray, size: float, offset: Any) -> np.ndarray:
         """The event, and the time on the scale on which covariates shift it. A marker may follow either."""
         variables = np.column_stack([y[:, 0], np.log(self._midway(y) / self.reference[0])])
         return variables if self.censors else variables[:, 1:]

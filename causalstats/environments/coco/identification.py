@@ -61,8 +61,8 @@ class Identification(Diagnostics):
         if self._alike:
             names = listed(np.array(self.task.terms.names, dtype=object)[self._predictive])
             return (
-                f"The environments are too alike to tell causes from spurious terms: they do not change the distribution of {names}, and "
-                "so could not have refuted them. Add an environment that does."
+                f"The environments are too alike to tell causes from spurious terms: they do not change the "
+                f"distribution of {names}, and so could not have refuted them. Add an environment that does."
             )
         if self.status == "none" and self.rule.sparse:
             return (

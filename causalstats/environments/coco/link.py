@@ -112,11 +112,11 @@ class _Reader:
                 mean = mean @ np.arange(mean.shape[1])[:, None] if likelihood.ordered else mean[:, -len(along) :]
                 mean = mean if len(self.outcome) == len(along) else mean / self.basis.outcome_size
                 missed = weights * ((values[:, -len(self.outcome) :] - mean) @ self.outcome) ** 2
-            pearson = 0 * missed if likelihood.categorical or likelihood.censored else likelihood.pearson(eta, y)
+            deviances = 0 * missed if likelihood.categorical or likelihood.censored else likelihood.deviance(eta, y)
             squares, residual = rows.squared_weights_at() * residual**2, weights * residual
             terms = [curvature * own for own in (1, one, other, one * one, one * other, other * other)]
             terms += [residual, residual * one, residual * other, squares, squares * other, squares * other**2]
-            terms += [weights * pearson, weights * pearson**2, missed]
+            terms += [weights * deviances, weights * deviances**2, missed]
             found.append(sums_by(rows.sample, np.column_stack(terms), len(self.means)))
         return np.array(found)
 
@@ -124,17 +124,17 @@ class _Reader:
 class _Sums:
     """Each environment's sums of the curvatures, the residuals and their squares, times powers of the pair.
 
-    Also those of Pearson's terms and their squares, and of the squared errors.
+    Also those of the rows' deviances and their squares, and of the squared errors.
     """
 
     def __init__(self, sums: np.ndarray) -> None:
         self.information, self.missed = sums[:, 0], sums[:, -1].sum()
-        self.first, self.second, self.residuals, self.squares, self.pearson = np.split(sums.T[1:-1], [2, 5, 8, 11])
+        self.first, self.second, self.residuals, self.squares, self.deviances = np.split(sums.T[1:-1], [2, 5, 8, 11])
 
     def noise(self, design: Design) -> Change:
         """In the dispersion of counts or amounts, which is as much a part of their mechanism as a Gaussian's noise."""
         masses, sizes = design.moments.weight, design.samples.counts
-        means, squares = ratio(self.pearson, masses)
+        means, squares = ratio(self.deviances, masses)
         informed = (means > 0) & (sizes > 2)
         spread = ratio(informed * sizes @ ratio(squares, means**2), np.array(informed @ sizes)) - 1
         logs = np.log(np.where(informed, means, 1.0))

@@ -116,4 +116,6 @@ def _last_variables(basis: Basis, rows: Rows) -> np.ndarray:
     assert likelihood is not None
     y = basis.outcome(rows) if likelihood.least_squares else rows.outcome(likelihood)
     offset = () if rows.offset is None else (rows.offset[:, None],)
-    return np.hstack([*offset, likelihood.variables(y, basis.outcome_size)])
+    return np.hstack(
+        [*offset, likelihood.variables(y, basis.outcome_size, 0.0 if rows.offset is None else rows.offset)]
+    )

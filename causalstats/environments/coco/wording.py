@@ -12,8 +12,8 @@ from causalstats.environments.coco.effects import Effects, Pooling
 from causalstats.environments.coco.evidence import PARTS
 from causalstats.environments.coco.selection import DOUBT, Selection
 from causalstats.environments.task import Task
-from causalstats.inference.hypothesis import critical_value
 from causalstats.exceptions import listed
+from causalstats.inference.hypothesis import critical_value
 from causalstats.solvers.algebra import pseudo_inverse
 
 SEPARATED = (
@@ -143,7 +143,7 @@ def _alone(layout: Layout, found: Effects) -> str:
     at = np.flatnonzero(found.spread.added)[:_MOST_EXPLAINED]
     errors = np.sqrt(np.maximum(found.covariance.diagonal() - found.spread.added, 0.0))[at]
     limits = found.params[at, None] + np.outer(critical_value(0.05, found.fit.df) * errors, [-1, 1])
-    names = [f" for {layout.coefficient_names[own]!r}" * (np.count_nonzero(found.spread.added) > 1) for own in at]
+    names = [f" for {layout.coefficient_names[own]!r}" * bool(np.count_nonzero(found.spread.added) > 1) for own in at]
     return ", ".join(f"{low:.4g} to {high:.4g}{name}" for (low, high), name in zip(limits, names, strict=True))
 
 
