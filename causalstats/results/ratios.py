@@ -21,7 +21,9 @@ def exponentiated(tidy: pd.DataFrame, ratio: str) -> pd.DataFrame:
     """A tidy frame with ratios of this name, if there is one. As in R's broom, errors stay those of the logarithms."""
     if not ratio:
         return tidy
-    return tidy.assign(**shown(tidy.filter(["estimate", "conf_low", "conf_high", "experiment_estimate"]), ratio), measure=ratio)
+    return tidy.assign(
+        **shown(tidy.filter(["estimate", "conf_low", "conf_high", "experiment_estimate"]), ratio), measure=ratio
+    )
 
 
 def shown(values: Any, ratio: str) -> Any:

@@ -27,7 +27,7 @@ def too_small_for_model(design: Design) -> bool:
 
     It does if the curvature depends on the outcome or on nuisance parameters, unlike that of the usual GLMs.
     """
-    levels = np.count_nonzero(design.samples.counts)
+    levels = int(np.count_nonzero(design.samples.counts))
     return design.likelihood.differentiated and levels >= _SMALL and levels > TOLERATED_BIAS * design.nobs
 
 

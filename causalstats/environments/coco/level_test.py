@@ -89,7 +89,7 @@ def _levels_gain(task: Task, fit: Regression, columns: np.ndarray) -> bool:
     design, likelihood = task.design, fit.likelihood
     if likelihood.least_squares or likelihood.categorical or likelihood.censored or design.samples.clustered:
         return False
-    varying, count = task.varying(columns), np.count_nonzero(design.samples.counts)
+    varying, count = task.varying(columns), int(np.count_nonzero(design.samples.counts))
     df, df_resid = (
         count + len(varying) - len(columns),
         design.nobs - count - len(varying) - len(likelihood.nuisance_names),
