@@ -98,7 +98,7 @@ def real_data(title, sets):
 def in_view():
     real_data(
         "data that were in view",
-        panels.development() + panels.further() + panels.held_out() + panels.first_for_learners(),
+        panels.development() + panels.first_for_learners(),
     )
 
 

@@ -21,8 +21,9 @@ import numpy as np
 import pandas as pd
 
 from causalstats.environments import CoCo
-from causalstats.exceptions import DataError, IdentificationWarning, OptionError
-from causalstats.learners.scikit import classifies, is_learner, scikit_learn, trained_copy, typical_values
+from causalstats.exceptions import DataError, IdentificationWarning, OptionError, listed
+from causalstats.learners.scikit import classifies, is_learner, scikit_learn, trained_copy
+from causalstats.learners.tables import ClassifierOnTable, Coding, OnTable, is_numeric
 
 scikit_learn()
 
@@ -33,7 +34,7 @@ from sklearn.pipeline import make_pipeline  # noqa: E402
 from sklearn.preprocessing import StandardScaler  # noqa: E402
 from sklearn.utils import get_tags  # noqa: E402
 from sklearn.utils.multiclass import check_classification_targets, type_of_target  # noqa: E402
-from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E402
+from sklearn.utils.validation import check_is_fitted, check_X_y, validate_data  # noqa: E402
 
 __all__ = ["CoCoClassifier", "CoCoRegressor", "InvariantSelector"]
 
@@ -59,58 +60,78 @@ class _Selecting(BaseEstimator):
         tags.input_tags.allow_nan = hasattr(self.predictor, "__sklearn_tags__") and _takes_nan(self.predictor)
         return tags
 
-    def _read(self, *data: Any, **options: Any) -> Any:
+    def _table(self, X: Any, reset: bool) -> pd.DataFrame:
+        """A frame with text or categories is taken as it is, and anything else as numbers."""
+        if isinstance(X, pd.DataFrame) and not all(is_numeric(column) for _, column in X.items()):
+            return validate_data(self, X, "no_validation", reset=reset, skip_check_array=True)
         finite = "allow-nan" if get_tags(self).input_tags.allow_nan else True
-        return validate_data(self, *data, dtype=float, ensure_all_finite=finite, **options)
+        X = validate_data(self, X, "no_validation", reset=reset, dtype=float, ensure_all_finite=finite)
+        return pd.DataFrame(X, columns=getattr(self, "feature_names_in_", None))
 
-    def _select(self, X: np.ndarray, y: np.ndarray, env: Any, weights: Any, family: str) -> int:
-        """Set ``support_`` and ``selection_``, and return the seed."""
+    def _read(self, X: Any, y: Any, weights: Any, numeric: bool = False) -> tuple[pd.DataFrame, np.ndarray, Any]:
         if self.predictor is not None and not is_learner(self.predictor):
             raise OptionError(f"predictor={self.predictor!r} must be a scikit-learn regressor or classifier, or None.")
-        seed = self.random_state
-        seed = seed if isinstance(seed, int) else int(scikit_learn().utils.check_random_state(seed).randint(2**31))
-        names = pd.Index(getattr(self, "feature_names_in_", [f"x{at}" for at in range(X.shape[1])]))
+        table = self._table(X, reset=True)
+        y = check_X_y(np.zeros((len(table), 1)), y, y_numeric=numeric, estimator=self)[1]
         if weights is not None and ((weights := np.asarray(weights)).shape != y.shape or not weights.any()):
             raise DataError("sample_weight must have one weight for each row, and they cannot all be zero.")
+        return table, y, weights
+
+    def _select(self, table: pd.DataFrame, y: np.ndarray, env: Any, weights: Any, family: str) -> tuple[Coding, int]:
+        """Set ``support_`` and ``selection_``. Returns the table's coding, and the seed."""
+        seed = self.random_state
+        seed = seed if isinstance(seed, int) else int(scikit_learn().utils.check_random_state(seed).randint(2**31))
+        used = slice(None) if weights is None else weights != 0
+        coding = Coding.of(table := table.iloc[used], hasattr(self, "feature_names_in_"))
+        self.support_, self.selection_ = np.ones(table.shape[1], dtype=bool), None
+        if env is not None and (np.shape(env) != y.shape or np.any(pd.isna(env))):
+            raise DataError("env must have a label for each row of X, with none missing. Drop the rows that lack one.")
         # Rows are matched by position, as everywhere in scikit-learn.
-        env = None if env is None else env.array if isinstance(env, pd.Series) else np.asarray(env)
-        if env is None or (env.ndim == 1 and len(pd.unique(env)) < 2):
+        if env is None or len(pd.unique(env := np.asarray(env)[used])) < 2:
             warnings.warn(_ONE_ENVIRONMENT, IdentificationWarning, stacklevel=3)
-            self.support_, self.selection_ = np.ones(len(names), dtype=bool), None
-            return seed
-        exog = pd.DataFrame(np.where(np.isnan(X), _medians(X), X), columns=names)
-        if self.predictor is None and not (np.ptp(exog.to_numpy(), axis=0) == 0).any():
-            exog["(Intercept)"] = 1.0
-        known = [] if self.exogenous is None else np.ravel(np.array(self.exogenous, dtype=object)).tolist()
-        known = [names[own] if isinstance(own, int) and -len(names) <= own < 0 else own for own in known]
-        results = CoCo(y, exog, env, known, family=family, predictor=self.predictor, weights=weights).fit(seed=seed)
-        self.selection_ = results.selection
-        self.support_ = ~names.isin(results.excluded)
-        if results.excluded:  # A fit omits a column that others span, and those may be the spurious ones.
-            kept = np.column_stack(
-                [np.ones(len(X)), exog.loc[:, names[self.support_ & names.isin(self.selection_.index)]]]
-            )
-            for at in np.flatnonzero(~names.isin(self.selection_.index)):
-                column = exog.iloc[:, at].to_numpy()
-                self.support_[at] = np.std(column - kept @ np.linalg.lstsq(kept, column)[0]) <= 1e-6 * np.std(column)
-        return seed
+            return coding, seed
+        names = [*getattr(self, "feature_names_in_", [f"x{at}" for at in range(table.shape[1])])]
+        terms, owners, known = coding.terms(table), np.array(coding.owners), self._known(names)
+        reader = OnTable if family == "gaussian" else ClassifierOnTable
+        results = CoCo.from_formula(
+            "y ~ .",
+            terms.assign(y=y[used]),
+            env,
+            list(terms.columns[np.isin(owners, known)]),
+            family=family,
+            predictor=None if self.predictor is None else reader(self.predictor, coding, seed),
+            weights=None if weights is None else weights[used],
+        ).fit(seed=seed)
+        self.support_[owners[_left_out(terms, results.selection["status"])]] = False
+        labels = dict(zip(terms.columns, names + [f"{names[at]} is missing" for at in coding.gappy], strict=True))
+        self.selection_ = results.selection.rename(labels).drop(columns="column")
+        return coding, seed
+
+    def _known(self, names: list[str]) -> list[int]:
+        """The positions of the ``exogenous`` columns."""
+        given = [] if self.exogenous is None else np.ravel(np.array(self.exogenous, dtype=object)).tolist()
+        if unknown := [own for own in given if own not in names and own not in range(-len(names), len(names))]:
+            raise OptionError(f"exogenous names {listed(unknown)}, which is no column or position of X.")
+        return [names.index(own) if own in names else int(own) % len(names) for own in given]
 
 
 class _Predicting(_Selecting):
-    def _train(self, default: Any, X: np.ndarray, y: np.ndarray, weights: Any, seed: int) -> None:
-        self._typical = _medians(X)
-        weights = None if weights is None else np.asarray(weights)
+    def _fit(self, default: Any, table: pd.DataFrame, y: np.ndarray, env: Any, weights: Any, family: str) -> None:
+        if self.predictor is None and (labels := [name for name, own in table.items() if not is_numeric(own)]):
+            raise DataError(
+                f"The default predictor takes numbers. Encode {listed(labels)}, or pass one that takes them."
+            )
+        outcome = y if family == "gaussian" else np.unique(y, return_inverse=True)[1]
+        self._coding, seed = self._select(table, outcome, env, weights, family)
         learner = default if self.predictor is None else self.predictor
-        self.predictor_ = trained_copy(learner, self._inputs(X), y, weights, seed)
-
-    def _inputs(self, X: np.ndarray) -> Any:
-        """The predictor sees all columns, so that its settings may name them, and the spurious ones as constants."""
-        inputs = np.where(self.support_, X, self._typical)
-        return pd.DataFrame(inputs, columns=self.feature_names_in_) if hasattr(self, "feature_names_in_") else inputs
+        self.predictor_ = trained_copy(
+            learner, self._coding.held(table, np.flatnonzero(~self.support_)), y, weights, seed
+        )
 
     def _new(self, X: Any) -> Any:
+        """The predictor sees all columns, so that its settings may name them, and the spurious ones as constants."""
         check_is_fitted(self)
-        return self._inputs(self._read(X, reset=False))
+        return self._coding.held(self._table(X, reset=False), np.flatnonzero(~self.support_))
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict from the kept columns."""
@@ -131,15 +152,15 @@ class CoCoRegressor(RegressorMixin, _Predicting):
     ----------
     predictor_ : the fitted predictor
     support_ : (columns,) False for the spurious ones
-    selection_ : ``results.selection`` of the fit, or None if it had no environments
+    selection_ : each column's status, as in ``results.selection``, or None if the fit had no environments
     """
 
     def fit(self, X: Any, y: Any, env: Any = None, sample_weight: Any = None) -> Self:
         """Judge the columns by the environments ``env``, and train the predictor on those that are kept."""
-        X, y = self._read(X, y, y_numeric=True)
+        table, y, weights = self._read(X, y, sample_weight, numeric=True)
         if classifies(self.predictor):
             raise OptionError(f"predictor={self.predictor!r} is a classifier; use CoCoClassifier.")
-        self._train(LinearRegression(), X, y, sample_weight, self._select(X, y, env, sample_weight, "gaussian"))
+        self._fit(LinearRegression(), table, y, env, weights, "gaussian")
         return self
 
 
@@ -151,13 +172,12 @@ class CoCoClassifier(ClassifierMixin, _Predicting):
 
     def fit(self, X: Any, y: Any, env: Any = None, sample_weight: Any = None) -> Self:
         """Judge the columns by the environments ``env``, and train the predictor on those that are kept."""
-        X, y = self._read(X, y)
+        table, y, weights = self._read(X, y, sample_weight)
         check_classification_targets(y)
         if self.predictor is not None and not classifies(self.predictor):
             raise OptionError(f"predictor={self.predictor!r} is not a classifier; use CoCoRegressor.")
-        self.classes_, codes = np.unique(y, return_inverse=True)
-        seed = self._select(X, codes, env, sample_weight, _family_of(self.classes_))
-        self._train(make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)), X, y, sample_weight, seed)
+        self.classes_, default = np.unique(y), make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
+        self._fit(default, table, y, env, weights, _family_of(self.classes_))
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -176,12 +196,12 @@ class InvariantSelector(SelectorMixin, _Selecting):
 
     def fit(self, X: Any, y: Any, env: Any = None, sample_weight: Any = None) -> Self:
         """Judge the columns by the environments ``env``."""
-        X, y = self._read(X, y)
+        table, y, weights = self._read(X, y, sample_weight)
         kind, family = type_of_target(y, raise_unknown=True), "gaussian"
         if classifies(self.predictor) or (self.predictor is None and (kind == "binary" or y.dtype.kind in "OUS")):
             classes, y = np.unique(y, return_inverse=True)
             family = _family_of(classes)
-        self._select(X, y, env, sample_weight, family)
+        self._select(table, y, env, weights, family)
         return self
 
     def _get_support_mask(self) -> np.ndarray:
@@ -200,7 +220,14 @@ def _takes_nan(predictor: Any) -> bool:
     return isinstance(predictor, scikit_learn().pipeline.Pipeline) or get_tags(predictor).input_tags.allow_nan
 
 
-def _medians(X: np.ndarray) -> np.ndarray:
-    """Of each column's observed values."""
-    observed = (own[~np.isnan(own), None] for own in X.T)
-    return np.array([typical_values(own).item() if len(own) else 0.0 for own in observed])
+def _left_out(terms: pd.DataFrame, statuses: pd.Series) -> np.ndarray:
+    """The spurious terms. A linear fit omits a term that others span, and it goes too if those are needed for that."""
+    spurious = terms.columns.isin(statuses.index[statuses == "spurious"])
+    judged = terms.columns.isin(statuses.index)
+    if spurious.any() and not judged.all():
+        kept = pd.get_dummies(terms.loc[:, judged & ~spurious].assign(one=1)).to_numpy(float)
+        for at in np.flatnonzero(~judged):
+            own = pd.get_dummies(terms.iloc[:, [at]]).to_numpy(float)
+            own = own - own[0]
+            spurious[at] = np.linalg.norm(own - kept @ np.linalg.lstsq(kept, own)[0]) > 1e-6 * np.linalg.norm(own)
+    return spurious

@@ -6,11 +6,12 @@ import pandas as pd
 import pytest
 import sklearn
 from numpy.testing import assert_allclose
+from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.model_selection import GridSearchCV, LeaveOneGroupOut, cross_val_score
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sklearn.utils.estimator_checks import check_estimator
 
@@ -97,6 +98,33 @@ def test_missing_values_reach_a_learner_that_takes_them():
     trees = HistGradientBoostingRegressor(max_iter=5)
     found = CoCoRegressor(trees).fit(gappy, Y, env=SITE)
     assert_allclose(found.predict(gappy), trees.fit(gappy[["age", "dose"]], Y).predict(gappy[["age", "dose"]]))
+
+
+def test_a_column_whose_gaps_give_the_outcome_away_is_dropped():
+    rng = np.random.default_rng(2)
+    gaps = Y + rng.normal(0, 0.3 * 2.5 ** (np.arange(1600) % 4)) > 2
+    table = CAUSES.assign(test=np.where(gaps, np.nan, rng.normal(size=1600)))
+    found = CoCoRegressor(HistGradientBoostingRegressor(max_iter=10)).fit(table, Y, env=SITE)
+    assert found.support_.tolist() == [True, True, False] and found.selection_.status["test is missing"] == "spurious"
+
+
+@pytest.mark.parametrize("dtype", ["category", object])
+def test_text_and_categories_reach_the_predictor_as_they_are(dtype):
+    ward, grade = np.array(["n", "s", "w"])[np.arange(1600) // 4 % 3], pd.qcut(X.marker, 5, list("vwxyz")).astype(str)
+    table, outcome = CAUSES.assign(ward=ward, grade=grade).astype({"ward": dtype, "grade": dtype}), Y + (ward == "s")
+    encoder = make_column_transformer((OneHotEncoder(), ["ward", "grade"]), remainder="passthrough", sparse_threshold=0)
+    found = CoCoRegressor(make_pipeline(encoder, LinearRegression())).fit(table, outcome, env=SITE)
+    kept = pd.get_dummies(table.drop(columns="grade"))
+    assert_allclose(found.predict(table), LinearRegression().fit(kept, outcome).predict(kept), atol=1e-8)
+    assert InvariantSelector().fit(table, outcome, env=SITE).get_feature_names_out().tolist() == ["age", "dose", "ward"]
+    with pytest.raises(cs.DataError, match="'ward', 'grade'"):
+        CoCoRegressor().fit(table, outcome, env=SITE)
+
+
+@pytest.mark.parametrize("env", [SITE.mask(SITE.index < 3), SITE[:5], "site"])
+def test_a_bad_env_is_refused(env):
+    with pytest.raises(cs.DataError, match="a label for each row"):
+        CoCoRegressor().fit(X, Y, env=env)
 
 
 def test_a_fit_without_environments_warns():

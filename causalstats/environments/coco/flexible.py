@@ -54,14 +54,18 @@ def screen(design: Design, exogenous: tuple[int, ...], train: Train, seed: int) 
 
     # Effects of the outcome stand in for each other, and can make the causes look spurious. So the search starts again
     # from the terms that the environments leave alone, or only shift without being refuted for it.
-    unrefuted = {name for name, own in verdicts.items() if not own.refuted}
+    unrefuted = verdicts.keys() - _refuted(verdicts)
     settled = forms.without_orphans(known | (untouched | unrefuted) & _with_steady_spread(forms))
     verdicts |= {name: alone[name] for name in settled & untouched if not verdicts[name].trusted}
     verdicts |= _given_predictions(forms, halves, settled)
+    # So far only their ranks have cleared the settled terms, so the linear rule has its say among what is left.
+    left = set(forms.terms) - forms.with_higher(_refuted(verdicts))
+    linear = forms.judge([name for name in forms.terms if name in left], known | (left - settled), ranked=False)
+    verdicts |= {name: own for name, own in linear.items() if own.refuted}
     unconfirmed = _unconfirmed(forms, verdicts)
     verdicts |= unconfirmed
 
-    refuted = forms.with_higher(name for name, own in verdicts.items() if own.refuted)
+    refuted = forms.with_higher(_refuted(verdicts))
     suspects = {name for found in (alone, verdicts) for name, own in found.items() if own.evidence > DOUBT}
     doubted = forms.with_higher(suspects.union(unconfirmed)) - refuted
     reasons = dict.fromkeys(refuted, "It needs a spurious term.")
@@ -76,6 +80,10 @@ def screen(design: Design, exogenous: tuple[int, ...], train: Train, seed: int) 
     return Screening(
         ~forms.mask(reasons), lambda clear: _table(design, verdicts, known, reasons, clear), _ALIKE if alike else ""
     )
+
+
+def _refuted(verdicts: dict[str, Verdict]) -> set[str]:
+    return {name for name, own in verdicts.items() if own.refuted}
 
 
 def _given_predictions(forms: Forms, halves: "_Halves", settled: set[str]) -> dict[str, Verdict]:
@@ -98,7 +106,7 @@ def _unconfirmed(forms: Forms, verdicts: dict[str, Verdict]) -> dict[str, Verdic
     That is asked where the environments have levels of their own. The predictor then fits those through whichever terms
     give the environment away, and beside its prediction a cause can look unsteady.
     """
-    refuted = {name for name, own in verdicts.items() if own.refuted}
+    refuted = _refuted(verdicts)
     if not (asked := [name for name in refuted if verdicts[name].levels_differ]):
         return {}
     both = [forms.judge(forms.terms, set(forms.terms) - forms.with_higher(refuted), ranked) for ranked in (False, True)]
