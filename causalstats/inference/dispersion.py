@@ -7,10 +7,12 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from causalstats.data import Basis, Design, Rows, limits
-from causalstats.inference.regression import Regression, overdispersed
+from causalstats.inference.regression import Regression
 
+_LEVEL = 0.05  # Groups are often few, and clusters that were not needed cost less than intervals that are too short.
 _CERTAIN = 1e-6  # A group whose count has less variance than this says nothing of the dispersion.
 
 
@@ -29,7 +31,8 @@ def group_dispersion(
         return 1.0
     statistic, groups = design.reduce(partial(_pearson, design.basis, columns, fit, sample), operator.add)
     df = groups - len(columns) - (0 if fit.levels is None else np.count_nonzero(~fit.levels.bounded))
-    return float(statistic / df) if overdispersed(statistic - explained[0], df - explained[1]) else 1.0
+    shown = df > explained[1] and special.chdtrc(df - explained[1], max(statistic - explained[0], 0.0)) < _LEVEL
+    return max(float(statistic / df), 1.0) if shown else 1.0
 
 
 def allowing_for(design: Design, dispersions: Sequence[float]) -> Design:
