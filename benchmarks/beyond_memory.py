@@ -1,4 +1,4 @@
-"""Fits of 20 million rows from Parquet on a Dask cluster, and a bootstrap on it. Needs 2 GB of temporary disk."""
+"""Fits of 20 million rows from Parquet with Dask, and a bootstrap on a cluster. Needs 2 GB of temporary disk."""
 
 import resource
 import sys
@@ -22,14 +22,15 @@ _LOOPBACK = "import distributed.utils\ndistributed.utils._get_ip = lambda *args,
 
 
 def parquet():
-    """Time, error and peak memory, with a limit of 2 GB for each worker."""
+    """Time, error and peak memory of one process."""
+    import dask
     import dask.dataframe as dd
 
     with tempfile.TemporaryDirectory() as folder:
         for number in range(FILES):
             draw(ROWS, number).to_parquet(f"{folder}/part{number:03}.parquet")
         trial, rows, causes = draw(2000, FILES), [], FORMULA.removesuffix(" + z")
-        with loopback_cluster(workers=2) as client:
+        with dask.config.set(scheduler="synchronous"):
             data = dd.read_parquet(folder)
             coco, fusion = partial(cs.CoCo.from_formula, data=data, env="site"), cs.MatrixWeighted.from_formula
             logistic = {"family": "binomial"}
@@ -40,14 +41,13 @@ def parquet():
                 "Logistic fusion": (lambda: fusion(f"event{causes[1:]}", trial, data, **logistic), 0.1),
             }
             once = data[FORMULA.replace("~", "+").split(" + ") + ["site"]].map_partitions(pd.DataFrame.count)
-            reading = min(_timed(client, once.compute)[1] for _ in range(3))
+            reading = min(_timed(once.compute)[1] for _ in range(3))
             for name, (model, scale) in jobs.items():
-                results, fitting = _timed(client, lambda model=model: model().fit(progress=False))
-                summary = _timed(client, results.summary)[1]
+                results, fitting = _timed(lambda model=model: model().fit(progress=False))
+                summary = _timed(results.summary)[1]
                 error = results.params.iloc[1:].sub(scale * pd.Series(CAUSES), fill_value=0).abs().max()
-                peaks = max(client.run(_peak_gigabytes).values()), _peak_gigabytes()
-                rows.append([name, fitting / reading, summary / reading, error, *peaks])
-    headers = ["", "Fit", "Summary", "Largest error of a slope", "Worker, GB", "Client, GB"]
+                rows.append([name, fitting / reading, summary / reading, error, _peak_gigabytes()])
+    headers = ["", "Fit", "Summary", "Largest error of a slope", "Peak so far, GB"]
     table(f"{FILES * ROWS:,} rows, as multiples of one reading ({reading:.1f} processor seconds)", headers, rows)
 
 
@@ -89,14 +89,9 @@ def loopback_cluster(workers):
         yield client
 
 
-def _timed(client, job):
-    """The job's answer, and the processor time of this process and the workers."""
-
-    def clock():
-        return time.process_time() + sum(client.run(time.process_time).values())
-
-    start, answer = clock(), job()
-    return answer, clock() - start
+def _timed(job):
+    start, answer = time.process_time(), job()
+    return answer, time.process_time() - start
 
 
 def _peak_gigabytes():

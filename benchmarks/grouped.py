@@ -11,7 +11,7 @@ from benchmarks.common import run, table
 from benchmarks.default import covers, percent, seeds
 from benchmarks.scenarios import grouped
 
-EFFECT, RUNS = 0.5, 300
+EFFECT, RUNS = 0.5, 200
 
 
 def sites():
