@@ -90,7 +90,11 @@ class Fitted(Uncertain):
         """The outcome less ``fittedvalues``. For classes, each one's indicator less its probability."""
         return self._residuals("response")
 
-    resid_response = resid
+    @property
+    def resid_response(self) -> Any:
+        """``resid``; but for a grouped binomial outcome a number of events, as in statsmodels, and not a share."""
+        resid, rows = self.resid, self._design.rows
+        return resid if rows.groups is None else resid * rows.by_group()[2]
 
     @property
     def resid_pearson(self) -> Any:

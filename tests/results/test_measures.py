@@ -72,7 +72,7 @@ def test_generalised_linear_models(data, outcome):
     ours = erm(f"{outcome} ~ {TERMS}", data, family=family, exposure=exposure)
     theirs = smf.glm(f"{outcome} ~ {TERMS}", data, family=family, exposure=exposure).fit(tol=1e-12)
     assert_same(ours, theirs, "nobs df_resid df_model llf aic bic_llf deviance null_deviance pearson_chi2 scale")
-    assert_same(ours, theirs, "fittedvalues resid_pearson resid_deviance")
+    assert_same(ours, theirs, "fittedvalues resid_response resid_pearson resid_deviance")
     if outcome != "cost":  # There statsmodels gives the null model the full one's scale.
         assert_allclose([ours.llnull, ours.pseudo_rsquared()], [theirs.llnull, theirs.pseudo_rsquared()])
         new = {"exog": data[:9], "exposure": None if exposure is None else exposure[:9]}
