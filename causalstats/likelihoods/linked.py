@@ -5,12 +5,11 @@ from typing import Any, Self
 import autograd.numpy as anp
 import numpy as np
 from autograd import elementwise_grad
-from autograd.scipy.special import gammaln
 from scipy import special
 
 from causalstats.exceptions import DataError
 from causalstats.likelihoods.base import Likelihood
-from causalstats.likelihoods.links import LINKS, softplus
+from causalstats.likelihoods.links import LINKS, gammaln, softplus
 from causalstats.likelihoods.standard import Binomial, Gaussian, Poisson
 from causalstats.solvers.locks import LOCK
 

@@ -57,6 +57,11 @@ _ndtr, _log_ndtr = primitive(special.ndtr), primitive(special.log_ndtr)
 defvjp(_ndtr, lambda _, z: lambda factor: factor * anp.exp(-0.5 * z * z) / np.sqrt(2 * np.pi))
 defvjp(_log_ndtr, lambda found, z: lambda factor: factor * anp.exp(-0.5 * z * z - found - 0.5 * np.log(2 * np.pi)))
 
+# Importing autograd.scipy would import scipy.stats, which takes a third of the package's time to load.
+gammaln, _polygamma = primitive(special.gammaln), primitive(special.polygamma)
+defvjp(gammaln, lambda _, x: lambda factor: factor * _polygamma(0, x))
+defvjp(_polygamma, lambda _, order, x: lambda factor: factor * _polygamma(order + 1, x), argnums=[1])
+
 LINKS = {
     "logit": Link.of_logs(special.logit, lambda eta: -softplus(-eta)),
     "probit": Link(special.ndtri, _ndtr, _log_ndtr, lambda eta: _log_ndtr(-eta), symmetric=True),

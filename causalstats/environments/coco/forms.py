@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import special, stats
+import pandas as pd
+from scipy import special
 
 from causalstats.data import Design, Rows
 from causalstats.environments.coco.scatter import Scatter
@@ -81,7 +82,7 @@ class Forms:
         rows, terms = design.rows.expanded(), _most_predictive(design)
         scores = np.zeros(rows.exog.shape, order="F")
         for at in (at for name in terms for at in design.layout.terms[name]):
-            scores[:, at] = special.ndtri(stats.rankdata(rows.exog[:, at]) / (len(rows) + 1))
+            scores[:, at] = special.ndtri(pd.Series(rows.exog[:, at]).rank().to_numpy() / (len(rows) + 1))
         # Sorted by their values first, so that no order, unit or label in the input decides the folds.
         order = np.lexsort((rows.weights_at(), rows.endog, np.round(np.sum(np.arcsinh(scores + 1), axis=1), 9)))
         order = order[np.random.default_rng([seed, 3]).permutation(len(rows))]
@@ -183,7 +184,7 @@ class _CurvedTask(Task):
 
 def _curves(values: np.ndarray) -> np.ndarray:
     """Legendre's polynomials in the ranks, as many as add something to the values themselves."""
-    ranks = 2 * stats.rankdata(values) / (len(values) + 1) - 1
+    ranks = 2 * pd.Series(values).rank().to_numpy() / (len(values) + 1) - 1
     return np.polynomial.legendre.legvander(ranks, int(np.clip(len(np.unique(values)) - 2, 0, _DEGREE)))[:, 1:]
 
 
