@@ -182,9 +182,10 @@ class Evidence:
 
     @cached_property
     def comparison(self) -> Comparison:
-        experiment, link, overlap = self.experiment, self.link, self._overlap
-        cross = experiment.covariance @ link.mT - overlap
-        variance = link @ cross - (link @ overlap).mT + self._noise
+        # Only a single source may overlap with the experiment.
+        experiment, link, overlap = self.experiment, self.link, self.sources[0].overlap
+        cross = experiment.covariance @ link.mT - (0.0 if overlap is None else overlap)
+        variance = link @ cross + self._noise - (0.0 if overlap is None else (link @ overlap).mT)
         variance = (variance + variance.mT) / 2 + ROUNDING * np.eye(link.shape[1])
         difference = np.concatenate([source.coefficients for source in self.sources], axis=1)
         places = zip(self.spans, self.sources, strict=True)
@@ -207,8 +208,11 @@ class Evidence:
     def sampling_covariance(self, gain: np.ndarray, pull: np.ndarray) -> np.ndarray:
         """The covariance of ``(I - pull) a`` plus ``gain`` times the external estimates, for fixed matrices."""
         keep = np.eye(pull.shape[-1]) - pull
-        shared = keep @ self._overlap @ gain.mT
-        return keep @ self.experiment.covariance @ keep.mT + gain @ self._noise @ gain.mT + shared + shared.mT
+        covariance = keep @ self.experiment.covariance @ keep.mT + gain @ self._noise @ gain.mT
+        if (overlap := self.sources[0].overlap) is None:
+            return covariance
+        shared = keep @ overlap @ gain.mT
+        return covariance + shared + shared.mT
 
     def steadied(self) -> Self:
         if all(np.isinf(own.support) for own in (self.experiment, *self.sources)):
@@ -219,11 +223,6 @@ class Evidence:
     @cached_property
     def _noise(self) -> np.ndarray:
         return block_diagonal([source.covariance for source in self.sources])
-
-    @property
-    def _overlap(self) -> np.ndarray:
-        overlap = self.sources[0].overlap  # Only a single source may have one.
-        return np.zeros_like(self.link.mT) if overlap is None else overlap
 
 
 def _own_scale(information: np.ndarray, intercept: int | None) -> np.ndarray:

@@ -7,6 +7,7 @@ left unpenalised, which extends this to any link between the sources.
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 from causalstats.fusion.folds import Folds
 from causalstats.solvers.algebra import diagonal, outer, times
@@ -14,6 +15,7 @@ from causalstats.solvers.convex import solve_penalised
 from causalstats.solvers.paths import lasso_path, ridge_path
 
 _GRID = np.linspace(0, 1, 60)
+_SPARSE = 0.01  # Below this share of entries, a sparse product is the quicker.
 _CELLS = 2**17  # Problems times their squared size, held at once; about what fits the processor's cache.
 
 
@@ -57,10 +59,10 @@ def solve(problem: Problem, penalty: float | None, reported: bool) -> Solution:
     sides = np.zeros((len(target), target.shape[1] + 1, target.shape[1] + 1))
     sides[:, :-1, :-1], sides[:, :-1, -1], sides[:, -1, -1] = -directions, -target, 1.0
     total, weight = problem.folds.grams.sum(axis=1), problem.folds.weights.sum(axis=1)[:, None, None]
-    gram, linear, _ = _profile(sides.mT @ total @ sides / weight, size)
+    gram, linear, _ = _profile(_through(sides, total[:, None])[:, 0] / weight, size)
     scale = np.sqrt(np.maximum(diagonal(gram), 1e-300)) if problem.standardise else np.ones_like(linear)
     sides[:, :, :size] /= scale[:, None]
-    gram, linear, free = _profile(sides.mT @ total @ sides / weight, size)
+    gram, linear, free = _profile(_through(sides, total[:, None])[:, 0] / weight, size)
     lower, upper = problem.bounds * scale
     follow = lasso_path if problem.lasso else ridge_path
 
@@ -94,6 +96,14 @@ def _coordinates(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     return directions, problem.estimate + times(directions[..., :size], problem.difference)
 
 
+def _through(sides: np.ndarray, grams: np.ndarray) -> np.ndarray:
+    """The folds' Gram matrices in other coordinates. Usually the ``sides`` only rescale and reorder the columns."""
+    if np.count_nonzero(sides) > _SPARSE * sides.size:
+        return sides[:, None].mT @ grams @ sides[:, None]
+    maps = [sparse.csr_array(own.T) for own in sides]
+    return np.array([[own @ (own @ gram).T for gram in folds] for own, folds in zip(maps, grams, strict=True)])
+
+
 def _profile(grams: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Eliminate the free coordinates. The last value regresses the others, and then the outcome, on them."""
     if size == grams.shape[-1] - 1:
@@ -120,7 +130,7 @@ def _cross_validate(
     follow, step = lasso_path if problem.lasso else ridge_path, max(_CELLS // (count * size**2), 1)
     weights, losses = problem.folds.weights, np.empty((replicates, count, len(_GRID)))
     for part in (slice(start, start + step) for start in range(0, replicates, step)):
-        held = sides[part, None].mT @ problem.folds.grams[part] @ sides[part, None]
+        held = _through(sides[part], problem.folds.grams[part])
         rest = np.maximum(weights[part].sum(axis=1, keepdims=True) - weights[part], 1e-300)
         training = (held.sum(axis=1, keepdims=True) - held) / rest[..., None, None]
         gram, linear, free = _profile(training.reshape(-1, *held.shape[2:]), size)
