@@ -200,8 +200,8 @@ def test_code_in_a_saved_formula_is_never_run(code, path, tmp_path):
         (lambda saved: pickle.dumps(DATA), "not written by results.save"),
         (lambda saved: DATA.to_csv().encode(), "not written by results.save"),
         (lambda saved: b'{"params": [1, 2]}', "not a causalstats result"),
-        (lambda saved: saved.replace(b'"format": 2', b'"format": 99'), "format 99, from a newer release.*Upgrade"),
-        (lambda saved: saved.replace(b'"format": 2', b'"format": null'), "damaged"),
+        (lambda saved: saved.replace(b'"format": 3', b'"format": 99'), "format 99, from a newer release.*Upgrade"),
+        (lambda saved: saved.replace(b'"format": 3', b'"format": null'), "damaged"),
         (lambda saved: saved.replace(b'"coco"', b'"Popen"'), "damaged.*kind: expected one of"),
         (lambda saved: saved.replace(b'"params"', b'"refit"'), "damaged.*params: it is missing"),
         (lambda saved: saved.replace(b'"params": [', b'"params": [1, '), "params: found 8 entries for 7 coefficients"),
@@ -261,7 +261,8 @@ def test_every_loaded_fit_can_be_tabled_and_reported(kinds, path):
     for name, results in kinds.items():
         if hasattr(loaded := reopened(results, path), "params"):
             tidy = cs.compare({"fit": results, "loaded": loaded}).tidy().query("model == 'loaded'")
-            assert_equal(tidy[["conf_low", "conf_high"]].to_numpy(), np.asarray(results.conf_int()), name)
+            shown = slice(int(results.layout.likelihood.needs_level), None)  # Such an intercept is not compared.
+            assert_equal(tidy[["conf_low", "conf_high"]].to_numpy(), np.asarray(results.conf_int())[shown], name)
             assert len(
                 summary_col(loaded.by_class).tables[0].drop(index=["R-squared", "R-squared Adj."], errors="ignore")
             ) == 2 * len(results.params), name

@@ -70,6 +70,8 @@ def _check_model(layout: Layout, sizes: Sizes) -> None:
         layout.family, not classes
     )
     require(fitting or layout.family not in LIKELIHOODS, f"a {layout.family} outcome cannot have {classes} classes")
+    if layout.family in LIKELIHOODS:
+        sizes["nuisance"] = len(layout.likelihood.estimates)
     agree(sizes, "coefficients", len(layout.coefficient_names))
 
 

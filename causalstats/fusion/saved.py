@@ -47,11 +47,14 @@ from causalstats.storage.schema import (
 )
 
 
+_SHARED = {"columns", "coefficients", "nuisance"}
+
+
 class _OwnFit(Section):
-    """A fit within another, which shares only the number of its columns."""
+    """A fit within another, which shares only the numbers of its columns and parameters."""
 
     def read(self, saved: Any, sizes: Sizes) -> Any:
-        return super().read(saved, {name: sizes[name] for name in ("columns", "coefficients")})
+        return super().read(saved, {name: sizes[name] for name in sizes.keys() & _SHARED})
 
 
 def _model(score_reads: tuple[int, ...] | None, **fields: Any) -> Layout:

@@ -29,10 +29,9 @@ class Outcomes(Derived):
 
         The log odds of lying at or below a cut are its threshold, less the slopes' part of the linear predictor.
         """
-        likelihood: Any = self._likelihood(None)
-        if not likelihood.ordered:
+        if not self.layout.likelihood.ordered:
             raise UndefinedError(f"Thresholds belong to family='ordinal', and not to {self.layout.family!r}.")
-        return pd.Series(likelihood.estimates, name="threshold") - self.coefficients[self.layout.intercept]
+        return pd.Series(self._likelihood(None).estimates, name="threshold") - self.coefficients[self.layout.intercept]
 
     def tidy_thresholds(self, alpha: float = 0.05) -> pd.DataFrame:
         """One row for each of the ``thresholds``: term, estimate, std_error, conf_low and conf_high."""

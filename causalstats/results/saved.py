@@ -19,6 +19,15 @@ VECTOR, MATRIX = Numbers("coefficients"), Numbers("coefficients", "coefficients"
 DRAWS = Numbers("replicates", "coefficients")
 
 
+class _Nuisance(Named):
+    """As many as a built-in family has, or none."""
+
+    def read(self, saved: Any, sizes: Sizes) -> Any:
+        values = super().read(saved, sizes)
+        require(len(values) in (0, sizes.get("nuisance", len(values))), "they are not the family's parameters")
+        return values
+
+
 def bootstrap_of(cls: type[BootstrapResults]) -> Any:
     """Builds a bootstrap, which takes its estimator, model and samples from its fit."""
 
@@ -124,7 +133,7 @@ ESTIMATES = [
     Field("df", Numbers(least=0), "The degrees of freedom of t statistics; infinite for normal ones"),
     Field("df_resid", Numbers(), "Rows less estimated coefficients"),
     Field("guarantee", TEXT, "What the intervals promise"),
-    Field("nuisance", Named(Numbers()), "The family's other parameters", default={}),
+    Field("nuisance", _Nuisance(Numbers()), "The family's other parameters", default={}),
     Field("freedom", Maybe(FREEDOM), "Each contrast's degrees of freedom, if they differ", default=None,
           attribute=lambda fit: fit._freedom and fit._freedom.without_units()),
     Field("aliases", Maybe(Numbers("aliases", "columns", finite=True)), "Sums of columns that were 0 in all rows",

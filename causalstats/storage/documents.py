@@ -12,7 +12,7 @@ from causalstats.storage.files import write_file
 from causalstats.storage.schema import Field, OneOf, Section, Sizes, Type, inside, require
 from causalstats.version import __version__
 
-FORMAT = 2
+FORMAT = 3
 KINDS: dict[str, "Kind"] = {}
 _MARK = "causalstats results"
 _DAMAGE = (LookupError, TypeError, ValueError, ArithmeticError, AttributeError, RecursionError)
@@ -67,7 +67,7 @@ def opened(document: Any, path: str) -> Any:
             f"this one reads formats up to {FORMAT}. Upgrade causalstats."
         )
     try:
-        require(number in (1, FORMAT) and "result" in document, "it has no format number, or no result")
+        require(number in (1, 2, FORMAT) and "result" in document, "it has no format number, or no result")
         saved = RESULT.write(format_1.decode(document["result"]), True) if number == 1 else document["result"]
         return RESULT.read(saved, {})
     except _DAMAGE as error:

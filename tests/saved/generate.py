@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import statsmodels.api as sm
 from sklearn.linear_model import Ridge
 
 import causalstats as cs
@@ -41,6 +42,11 @@ def fits():
     levels = data.assign(y=data.y + 3 * data.site + data.site * data.x)
     results["coco_levels"] = COCO.fit(levels, "y ~ x + g + z")
     results["coco_site_term"] = COCO.fit(levels, "event ~ x + C(site)", family="binomial")
+    few = data.iloc[::4].assign(time=lambda own: np.round(np.exp(own.site - own.y / 8), 1), grade=lambda own: own.k % 4)
+    results["coco_survival"] = COCO.fit(few, "Surv(time, event) ~ x + C(site)", family="survival")
+    results["fusion_ordinal"] = FUSION.run(FUSION.model(few, "grade ~ x + flag", family="ordinal"))
+    counts, probit = data.assign(rest=3 - data.event), sm.families.Binomial(sm.families.links.Probit())
+    results["erm_grouped"] = ERM.fit(counts, "event + rest ~ x", family=probit, clusters=["household", "k"])
     results["fusion_source"] = results["fusion_binomial"].interventional
     results["regression"] = recast(results["fusion_source"], Results)
     results["fusion_effect"] = results["fusion_binomial"].average_effect("g", "ratio", by="flag")
@@ -58,7 +64,7 @@ def numbers(results):
     for name in ("environment_bse", "coefficient_ranges", "selection_frequency", "borrowing", "cv_path"):
         if getattr(results, name, None) is not None:
             found[name] = getattr(results, name)
-    for name in ("pooled_params", "spread", "levels", "shares"):
+    for name in ("pooled_params", "spread", "levels", "shares", "llf", "deviance", "thresholds"):
         if hasattr(results, name):
             found[name] = getattr(results, name)
     for name in ("invariant_sets", "performance", "candidates", "history"):
@@ -83,6 +89,8 @@ def numbers(results):
         contrast = np.eye(np.size(results.params))[:1]
         found["tests"] = [np.ravel(test(contrast).pvalue) for test in (results.t_test, results.wald_test)]
         found["joint_test"] = results.wald_test(np.eye(np.size(results.params))[:2]).pvalue
+    if results.layout.family == "survival":
+        found["curves"] = results.survival_function(NEW.assign(site=1), [0.5, 1.0])
     if (predicted := predictions(results)) is not None:
         found["predict"] = predicted
     return {name: np.ravel(np.asarray(values, dtype=float)).tolist() for name, values in found.items()}
