@@ -68,8 +68,10 @@ def _check_model(layout: Layout, sizes: Sizes) -> None:
         require(layout.names[-1:] == (SCORE,) and layout.terms.get(SCORE) == (size - 1,), "the score must come last")
         require(set(layout.reads) <= set(range(size - 1)), "the score reads a column that is not there")
         layout = layout.unscored
+    own: Sizes = {}
     for check in MODEL.checks:
-        check(layout, {})
+        check(layout, own)
+    sizes |= {"nuisance": own["nuisance"]} if "nuisance" in own else {}
     require(not layout.likelihood.by_class, "there must be one coefficient for each column")
     agree(sizes, "coefficients", size)
 
