@@ -7,7 +7,7 @@ import statsmodels.formula.api as smf
 from benchmarks.common import peak_bytes, run, seconds, table
 from causalstats.data import Inputs, Source
 
-SHAPES = [(100_000, 10, 5_000), (1_000_000, 30, 2), (1_000_000, 30, 500), (10_000_000, 3, 4), (100_000, 200, 4)]
+SHAPES = [(1_000_000, 30, 2), (100_000, 200, 4), (100_000, 10, 5_000)]
 
 
 def large():
