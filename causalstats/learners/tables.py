@@ -55,7 +55,8 @@ class Coding:
     def restored(self, matrix: np.ndarray) -> Any:
         """A learner's input, from the design's columns for ``terms``."""
         widths = [len(self.levels[at]) - 1 if at in self.levels else 1 for at in self.owners]
-        blocks, columns = np.split(matrix, np.cumsum(widths)[:-1], axis=1), {}
+        blocks = np.split(matrix, np.cumsum(widths)[:-1], axis=1)
+        columns: dict[int, Any] = {}
         for at, block in zip(self.owners, blocks, strict=True):
             if at in columns:
                 columns[at] = np.where(block[:, 0] > 0, np.nan, columns[at])
