@@ -66,8 +66,9 @@ def test_a_linear_predictor_with_an_offset_is_the_glm(outcome, family, offset, t
 
 
 def test_coco_finds_the_cause_of_a_rate_in_any_unit_of_exposure():
-    years = fit("cases ~ x + z", cls=cs.CoCo, family="poisson", exposure="years")
-    seconds = DATA.assign(years=DATA.years * 3e7)
+    data = DATA.assign(z=np.random.default_rng(1).normal(DATA.cases / DATA.years, 0.3 * 3**SITE))
+    years = fit("cases ~ x + z", data, cs.CoCo, family="poisson", exposure="years")
+    seconds = data.assign(years=DATA.years * 3e7)
     assert years.inputs == ["x"]
     assert_allclose(
         fit("cases ~ x + z", seconds, cs.CoCo, family="poisson", exposure="years").predict(), years.predict(), 1e-3
