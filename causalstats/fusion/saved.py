@@ -46,7 +46,6 @@ from causalstats.storage.schema import (
     require,
 )
 
-
 _SHARED = {"columns", "coefficients", "nuisance"}
 
 
