@@ -58,14 +58,6 @@ def _shapes(shapes, seeds):
     table("Other mixtures: test accuracy, %", headers, rows)
 
 
-def mixture_speed():
-    task = cs.simulate.mixture(seed=0)
-    fit, ours = _fit(cs.CoCo, task, "multinomial", 0)
-    accuracy, theirs = _talks_recipe(task)
-    rows = [["CoCo, tuning included", _accuracy(fit, task), ours, 1.0], ["PyTorch", accuracy, theirs, theirs / ours]]
-    table("Mixture, seed 0", ["", "accuracy", "seconds", "ratio"], rows)
-
-
 def curves():
     rows = []
     for family in ("gaussian", "binomial", "poisson"):
@@ -257,35 +249,5 @@ def _balanced_logistic(task, weight):
     return lambda new: special.expit(new @ params[1:] + params[0])
 
 
-def _talks_recipe(task, steps=5001):
-    """Full-batch Adam in float64 on CoCo's penalty over all weights, with the risk added for the first half."""
-    import torch
-    from torch import nn
-
-    torch.set_num_threads(1)
-    torch.manual_seed(0)
-    network = nn.Sequential(nn.Linear(8, 10), nn.Sigmoid(), nn.Linear(10, 10), nn.Sigmoid(), nn.Linear(10, 5)).double()
-    arrays = list(network.parameters())
-    optimiser = torch.optim.Adam(arrays, lr=0.01)
-    environments = [
-        [torch.tensor(column[task.env == at].to_numpy()) for column in (task.exog, task.endog)]
-        for at in task.env.unique()
-    ]
-    start = time.process_time()
-    for step in range(steps):
-        total = 0
-        for inputs, labels in environments:
-            risk = nn.functional.cross_entropy(network(inputs), labels)
-            slopes = torch.autograd.grad(risk, arrays, create_graph=True)
-            size = sum((array * slope).square().mean() for array, slope in zip(arrays, slopes, strict=True)).sqrt()
-            total += 30 * size + (step < steps / 2) * risk
-        optimiser.zero_grad()
-        (total / len(environments)).backward()
-        optimiser.step()
-    spent = time.process_time() - start
-    answers = network(torch.tensor(task.test_exog.to_numpy())).argmax(dim=1).numpy()
-    return 100 * np.mean(answers == task.test_endog), spent
-
-
 if __name__ == "__main__":
-    run(mixture, mixture_shapes, two_classes, mixture_speed, curves, colored_mnist, wildlife, validation_tuning)
+    run(mixture, mixture_shapes, two_classes, curves, colored_mnist, wildlife, validation_tuning)

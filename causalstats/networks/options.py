@@ -14,7 +14,7 @@ PENALTY_OPTIONS = ("penalty", "layers", "mixture", "components", "warm_start")
 
 @dataclass(frozen=True, eq=False)
 class TrainingOptions:
-    """What the user asked for; None leaves the choice to the fit. docs/networks.md describes each."""
+    """What the user asked for; None leaves the choice to the fit. docs/prediction.md describes each."""
 
     seed: int = 0
     holdout: float = 0.2

@@ -65,7 +65,7 @@ def test_a_rate_is_the_poisson_regression():
 
 
 def test_a_classifier_implies_its_family():
-    binary = fit("answer ~ x + z", LogisticRegression(C=np.inf, tol=1e-10))
+    binary = fit("answer ~ x + z", LogisticRegression(alpha=0, tol=1e-10))
     assert_allclose(binary.predict(DATA), smf.logit("I(1 * (y > 1)) ~ x", DATA).fit(disp=0).predict(), atol=1e-4)
     shares = fit("grade ~ x + z", DecisionTreeClassifier(max_depth=3), cs.ERM).predict(DATA)
     assert (shares.idxmax(axis=1) == DATA.grade).mean() > 0.6 and np.allclose(shares.sum(axis=1), 1)

@@ -190,16 +190,16 @@ def _linearmodels(results: Any, label: str) -> ExternalFit:
 
 
 def _pyfixest(fit: Any, label: str) -> ExternalFit:
-    normal = fit._method.startswith(("feglm", "fepois"))
-    link = f"{fit._quantile:g} quantile" if fit._method.startswith("quantreg") else _PYFIXEST_LINKS.get(fit._method)
+    model, method = fit.model, fit.model.method
+    link = f"{fit.options.quantile:g} quantile" if method.startswith("quantreg") else _PYFIXEST_LINKS.get(method)
     return replace(
-        _estimates(fit.coef(), fit._vcov, label),
-        outcome=str(fit._depvar),
-        nobs=int(fit._N),
-        df=np.inf if normal else float(fit._df_t),
+        _estimates(fit.coef(), fit.variance_covariance.vcov, label),
+        outcome=str(model.depvar),
+        nobs=int(fit.sample_info.n_obs),
+        df=np.inf if link in ("log", *_BINARY_LINKS) else float(fit.variance_covariance.df_t),
         link=link,
         classes=("0", "1") if link in _BINARY_LINKS else (),
-        levels=_levels(getattr(fit, "_model_spec", None)),
+        levels=_levels(model.model_spec),
         from_formula=True,
     )
 
