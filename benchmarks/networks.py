@@ -67,7 +67,7 @@ def curves():
             [_fit(estimator, task, family, seed)[0] for seed, task in zip(UNSEEN, own, strict=True)]
             for estimator, own in [(cs.CoCo, tasks), (cs.ERM, tasks), (cs.ERM, told)]
         ]
-        errors = [np.mean([*map(_error, own, tasks)]) for own in fits]
+        errors = [np.mean([*map(_error, own, tasks, strict=True)]) for own in fits]
         # A noise column that stays does little harm.
         right = [[name for name in fit.inputs if "noise" not in name] == ["x1", "x2", "x3"] for fit in fits[0]]
         doubted = np.array([any("may do worse" in note for note in fit.notes) for fit in fits[0]])

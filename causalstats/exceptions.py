@@ -3,11 +3,9 @@
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from numbers import Integral, Real
-from typing import Any, TypeVar
+from typing import Any
 
 from numpy.linalg import LinAlgError
-
-T = TypeVar("T")
 
 
 class CausalStatsError(ValueError):
@@ -62,7 +60,7 @@ def clear_failures() -> Iterator[None]:
         ) from error
 
 
-def choose(option: str, value: T, allowed: Collection[Any]) -> T:
+def choose[T](option: str, value: T, allowed: Collection[Any]) -> T:
     """Return ``value`` if it is among ``allowed``, and raise otherwise."""
     if not any(type(value) is type(choice) and value == choice for choice in allowed):
         raise OptionError(f"{option}={value!r} is unknown; choose from {listed(allowed, 20)}.")

@@ -6,22 +6,21 @@ import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from tqdm.auto import tqdm
 
-T = TypeVar("T")
 DELAY, INTERVAL = 2.0, 0.25  # Seconds until the first drawing, and between the others.
 _COUNTER = "{desc}: {elapsed}{postfix}"
 
 _lock = threading.Lock()
-_outermost: "Progress | None" = None
+_outermost: Progress | None = None
 _drawer: threading.Thread | None = None
 
 
 @contextmanager
-def long_call(name: str, total: int | None = None, unit: str = "it", show: bool = True) -> Iterator["Progress"]:
+def long_call(name: str, total: int | None = None, unit: str = "it", show: bool = True) -> Iterator[Progress]:
     """A context or decorator that shows a bar, or a counter if there is no ``total``, once it has lasted two seconds.
 
     Only the outermost one in the main process shows anything, so ``show=False`` also silences the calls within it.
@@ -69,7 +68,7 @@ class Progress:
         """Some of the ``total`` are done."""
         self.done += count
 
-    def over(self, items: Iterable[T]) -> Iterator[T]:
+    def over[T](self, items: Iterable[T]) -> Iterator[T]:
         """The items, each of which is done when the next is asked for."""
         for item in items:
             yield item

@@ -34,8 +34,8 @@ print(usual.importance.round())
 # %% [markdown]
 # ## The destinations do
 #
-# A delay on arrival is the delay on departure plus whatever happens on the way, and that differs from route to route. So
-# the column's link with the outcome changes between destinations in the way that a consequence's does.
+# A delay on arrival is the delay on departure plus whatever happens on the way, and that differs from route to route.
+# So the column's link with the outcome changes between destinations in the way that a consequence's does.
 
 # %%
 guarded = cs.CoCo.from_formula(formula, summer, env="dest", predictor=trees).fit()
@@ -65,3 +65,13 @@ ax = by_hour.groupby(october["hour"]).mean().loc[6:21].plot(figsize=(6.4, 3.4), 
 ax.set(xlabel="Scheduled hour of departure", ylabel="Mean delay in October, minutes")
 ax.legend(frameon=False)
 plt.tight_layout()
+
+# %% [markdown]
+# ## Conclusion
+#
+# On the records, the usual model errs by 11 minutes. In use it errs by 30, and misses most of the build-up of delays
+# during the day. CoCo's error is the same on the records and in use, so it was an honest forecast. Single delays are
+# mostly unpredictable from these columns, and neither model changes that.
+#
+# The evidence was not far above the threshold: trained on January to March, CoCo only puts the column in doubt. A leak
+# that behaves alike in all environments is not found at all.

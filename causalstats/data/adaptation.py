@@ -23,7 +23,7 @@ def adapted(design: Design) -> Design:
     elif isinstance(likelihood, Survival):
         likelihood = likelihood.for_events(*design.reduce(partial(_event_times, apart), _merged), len(design.samples))
         summarise = partial(_totals, likelihood, len(design.samples))
-        totals, time = design.reduce(summarise, lambda *both: tuple(map(np.add, *both)))
+        totals, time = design.reduce(summarise, lambda *both: tuple(map(np.add, *both, strict=True)))
         hazards, events = likelihood.at_best(totals.sum(axis=1, keepdims=True)), totals[0]
         reference, censors = hazards.nuisance[0] * (time or 1.0) / events.sum(), events.sum() < design.nobs
         likelihood = likelihood.with_settings({"reference": reference, "censors": censors})

@@ -43,7 +43,7 @@ class Basis:
     outcome_size: float = 1.0
 
     @classmethod
-    def of(cls, moments: Moments, layout: Layout, single: Callable[[], np.ndarray]) -> "Basis":
+    def of(cls, moments: Moments, layout: Layout, single: Callable[[], np.ndarray]) -> Basis:
         """``single`` reads the rows, to say which columns were rounded to float32; it is seldom called."""
         _refuse_extreme(moments, layout)
         mean, root = moments.pooled()

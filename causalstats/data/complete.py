@@ -30,7 +30,7 @@ class CompleteRows:
     def __len__(self) -> int:
         return int(np.count_nonzero(self.mask))
 
-    def spanning(self, texts: Collection[str]) -> "CompleteRows":
+    def spanning(self, texts: Collection[str]) -> CompleteRows:
         """With these factors, since one that was not read still decides which columns the other terms lose."""
         return replace(self, values=dict.fromkeys(texts, Evaluated({}, True)) | self.values)
 

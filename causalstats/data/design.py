@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,6 @@ from causalstats.exceptions import DataError, listed
 from causalstats.likelihoods import Likelihood, Maximum
 from causalstats.progress import long_call, tick
 
-T = TypeVar("T")
 _SUMMARIES = ("moments", "basis", "roots", "grams", "maxima")
 
 
@@ -72,7 +71,7 @@ class Design:
         except OSError:
             return False
 
-    def reduce(self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
+    def reduce[T](self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
         """One pass over the rows: summarise each part, and merge the summaries."""
         tick()
         if self.in_memory:
@@ -137,20 +136,20 @@ class Design:
         if not np.all(np.abs(found - [moments.weight @ moments.mean, products]) <= 1e-9 * sizes):
             raise DataError("The data were changed in place after the model was built; build and fit it again.")
 
-    def with_rows(self, rows: Rows) -> "Design":
+    def with_rows(self, rows: Rows) -> Design:
         """The same problem on other rows, such as a resample. It finds its own basis."""
         return replace(self, parts=(rows,), used=())._counted()
 
-    def on_basis_of(self, other: "Design") -> "Design":
+    def on_basis_of(self, other: Design) -> Design:
         """This design, made to use the standardised columns of the one that its rows came from."""
         vars(self)["basis"] = other.basis
         return self
 
-    def mapped(self, change: Callable[[Rows], Rows]) -> "Design":
+    def mapped(self, change: Callable[[Rows], Rows]) -> Design:
         """The same problem with each part changed, row for row. Dask's parts stay where they are."""
         return replace(self, parts=tuple(map(self._later(change), self.parts)))
 
-    def where(self, keep: Callable[[Rows], np.ndarray]) -> "Design":
+    def where(self, keep: Callable[[Rows], np.ndarray]) -> Design:
         """The same problem on the rows that ``keep`` masks in each part. Dask's parts stay where they are."""
 
         def kept(rows: Rows) -> Rows:
@@ -160,26 +159,26 @@ class Design:
             mask = keep(rows)
             return UsedRows(used.index[used.kept], mask, None if used.offset is None else used.offset[mask])
 
-        used = tuple(map(self._later(kept_labels), self.parts, self.used))
+        used = tuple(map(self._later(kept_labels), self.parts, self.used, strict=False))
         return replace(self, parts=tuple(map(self._later(kept), self.parts)), used=used)._counted()
 
-    def clustered_by_group(self) -> "Design":
+    def clustered_by_group(self) -> Design:
         """The same problem with each group of a grouped binomial as a cluster, unless it has clusters already."""
         if self.samples.groups is None or self.samples.clustered:
             return self
         return self.clustered(lambda rows: rows.groups)
 
-    def clustered(self, clusters: Callable[[Rows], Any]) -> "Design":
+    def clustered(self, clusters: Callable[[Rows], Any]) -> Design:
         """The same problem with these clusters."""
         design = self.mapped(lambda rows: replace(rows, clusters=clusters(rows)))
         return replace(design, samples=replace(self.samples, clustered=True)).with_summaries_of(self)
 
-    def with_summaries_of(self, other: "Design") -> "Design":
+    def with_summaries_of(self, other: Design) -> Design:
         """This design, with what has been computed of another that has the same observations."""
         vars(self).update({name: own for name, own in vars(other).items() if name in _SUMMARIES})
         return self
 
-    def each_sample(self) -> Iterator["Design"]:
+    def each_sample(self) -> Iterator[Design]:
         """For each sample, the design with only its rows, on this basis. Dask's parts are gathered if they are few."""
         numbers = np.arange(len(self.samples))
         if self.in_memory or self.nobs * (len(self.layout.names) + 1) <= limits.GATHERED_CELLS:
@@ -192,7 +191,7 @@ class Design:
             samples = replace(self.samples, counts=self.samples.counts * (numbers == number))
             yield replace(design, samples=samples, used=()).on_basis_of(self)
 
-    def without(self, sample: int) -> "Design":
+    def without(self, sample: int) -> Design:
         """The same problem with one sample fewer. The others' summaries are kept, not computed again."""
         rows, others = self.rows.take(self.rows.sample != sample), np.arange(len(self.samples)) != sample
         rows = replace(rows, sample=rows.sample - (rows.sample > sample))
@@ -255,7 +254,7 @@ class Design:
         """The function, made to suit the parts."""
         return function if self.in_memory else import_module("dask").delayed(function, traverse=False)
 
-    def _counted(self) -> "Design":
+    def _counted(self) -> Design:
         """The design with the counts of the rows that it now has."""
         size, grouped = len(self.samples), self.samples.groups is not None
 

@@ -31,7 +31,7 @@ class Draft:
     moments: Moments
 
     @classmethod
-    def of(cls, reader: Reader, read: FrameRows, source: Source, absorb: str | None) -> "Draft | None":
+    def of(cls, reader: Reader, read: FrameRows, source: Source, absorb: str | None) -> Draft | None:
         env, kept = read.side.columns["env"].array, slice(None) if read.rows.mask.all() else read.rows.mask
         if not len(read.rows) or reader.family.censored:  # A censored outcome's score waits for all times.
             return None

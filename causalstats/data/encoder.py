@@ -60,7 +60,7 @@ class Encoder:
     @classmethod
     def parse(
         cls, formula: str, frame: Any, reserved: Collection[Any], scope: Mapping[str, Any], family: Likelihood
-    ) -> tuple["Encoder", Outcome]:
+    ) -> tuple[Encoder, Outcome]:
         """An encoder that has learned nothing yet, and the outcome. A dot is every column but the reserved."""
         if not isinstance(formula, str):
             raise DataError(f"The formula must be text, such as 'y ~ x1 + x2', not {type(formula).__name__}.")
@@ -95,7 +95,7 @@ class Encoder:
     def evaluator(self, data: Columns, **frame: Any) -> Evaluator:
         return Evaluator(data, self.scope, self.functions or (), self.state, **frame)
 
-    def learn(self, sources: Sequence[CompleteRows], declared: Collection[str], absorb: str | None) -> "Encoder":
+    def learn(self, sources: Sequence[CompleteRows], declared: Collection[str], absorb: str | None) -> Encoder:
         """The encoder with the levels of each factor: the first source's, and then any that only the others have.
 
         ``declared`` names the columns of a categorical dtype, and ``absorb`` the one whose main effect is not built.

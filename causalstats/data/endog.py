@@ -27,7 +27,7 @@ class Outcome:
     pieces: tuple[Piece, ...]
 
     @classmethod
-    def of(cls, terms: Sequence[Term], family: Likelihood, available: Collection[str]) -> "Outcome":
+    def of(cls, terms: Sequence[Term], family: Likelihood, available: Collection[str]) -> Outcome:
         name, pieces = " + ".join(map(term_name, terms)), tuple(term[0] for term in terms)
         if len(terms) > 2 or any(len(term) > 1 or term[0][1] == "literal" for term in terms):
             raise DataError(
@@ -64,7 +64,7 @@ class Coded:
     follow_up: np.ndarray | None = None
     counts: np.ndarray | None = None
 
-    def take(self, rows: slice) -> "Coded":
+    def take(self, rows: slice) -> Coded:
         arrays: dict[str, Any] = {name: own[rows] for name, own in vars(self).items() if isinstance(own, np.ndarray)}
         return replace(self, **arrays)
 

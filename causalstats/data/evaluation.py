@@ -31,7 +31,7 @@ class Evaluated:
     declared: bool = False
 
     @classmethod
-    def of(cls, column: pd.Series) -> "Evaluated":
+    def of(cls, column: pd.Series) -> Evaluated:
         return cls({None: column}, categories.is_factor(column))
 
     @property
@@ -45,7 +45,7 @@ class Evaluated:
             raise DataError(f"{text!r} holds numbers here, but held labels in training.")
         return self.factor
 
-    def take(self, rows: np.ndarray) -> "Evaluated":
+    def take(self, rows: np.ndarray) -> Evaluated:
         return replace(self, parts={key: columns.take(part, rows) for key, part in self.parts.items()})
 
     def gaps(self) -> np.ndarray | None:
@@ -53,7 +53,7 @@ class Evaluated:
         gaps = np.logical_or.reduce([np.asarray(part.array.isna()) for part in self.parts.values()])
         return gaps if gaps.any() else None
 
-    def agrees(self, other: "Evaluated", rows: slice) -> bool:
+    def agrees(self, other: Evaluated, rows: slice) -> bool:
         """Whether ``other`` is this value at some of its rows."""
         return self.parts.keys() == other.parts.keys() and all(
             np.allclose(own.iloc[rows], theirs, rtol=1e-9, atol=1e-12 * np.abs(theirs).max())

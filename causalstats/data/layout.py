@@ -63,7 +63,7 @@ class Layout:
         """The family as an object. If it was the user's own and the layout was loaded, only its name is left."""
         return (self.own_likelihood or LIKELIHOODS[self.family]).for_classes(self.classes)
 
-    def with_outcome(self, likelihood: Likelihood, classes: tuple[Any, ...]) -> "Layout":
+    def with_outcome(self, likelihood: Likelihood, classes: tuple[Any, ...]) -> Layout:
         own = None if likelihood is LIKELIHOODS.get(likelihood.name) else likelihood
         return replace(self, family=likelihood.name, classes=classes, own_likelihood=own)
 

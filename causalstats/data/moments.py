@@ -36,7 +36,7 @@ class Moments:
     root: np.ndarray
 
     @classmethod
-    def of(cls, rows: Rows, samples: int) -> "Moments":
+    def of(cls, rows: Rows, samples: int) -> Moments:
         """Summarise rows in one pass, or two where a sample is nearly collinear."""
         size, lengths, count = rows.exog.shape[1] + 2, rows.lengths(samples), rows.counts(samples)
         by_qr = (lengths <= 2 * size) | (len(rows) <= _FEW_ROWS)
@@ -68,10 +68,10 @@ class Moments:
         """``mean - centre``, without losing digits to a column's offset."""
         return (self.origin[:, columns] - centre) + self.shift[:, columns]
 
-    def take(self, samples: np.ndarray) -> "Moments":
+    def take(self, samples: np.ndarray) -> Moments:
         return Moments(*(values[samples] for values in vars(self).values()))
 
-    def merge(self, other: "Moments") -> "Moments":
+    def merge(self, other: Moments) -> Moments:
         """The summaries of both sets of rows together."""
         mine = self.count > 0
         origin, weight = np.where(mine[:, None], self.origin, other.origin), self.weight + other.weight

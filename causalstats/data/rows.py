@@ -70,7 +70,7 @@ class Rows:
         """The ``y`` of the likelihood's methods."""
         return likelihood.read(self.endog, self.follow_up, self.sample, self.ties)
 
-    def expanded(self) -> "Rows":
+    def expanded(self) -> Rows:
         """One row for each observation, for work that cannot weigh rows."""
         if self.frequencies is None:
             return self
@@ -101,13 +101,13 @@ class Rows:
         lengths[: len(self._lengths)] = self._lengths
         return lengths
 
-    def take(self, index: Index) -> "Rows":
+    def take(self, index: Index) -> Rows:
         """The rows at these positions, or under this mask."""
         taken: list[Any] = [column if column is None else column[index] for column in self._columns()]
         return Rows(*taken)
 
     @staticmethod
-    def stack(parts: Sequence["Rows"]) -> "Rows":
+    def stack(parts: Sequence[Rows]) -> Rows:
         """Several sets of rows as one."""
         if len(parts) == 1:
             return parts[0]
@@ -164,7 +164,7 @@ class Rows:
                 index = starts[batch, None] + steps * real
                 yield batch, index if order is None else order[index], real
 
-    def blocks(self, wanted: np.ndarray | None = None) -> Iterator[tuple[int, "Rows", slice]]:
+    def blocks(self, wanted: np.ndarray | None = None) -> Iterator[tuple[int, Rows, slice]]:
         """All rows, in pieces of one sample that fit the cache: the sample, and some rows with positions among them.
 
         ``wanted`` masks the samples to read.
@@ -206,7 +206,7 @@ class Rows:
         numbers = np.arange(int(self.sample[-1]) + 1).astype(self.sample.dtype)
         return np.diff(np.searchsorted(self.sample, numbers, "right"), prepend=0)
 
-    def _sorted(self) -> "Rows":
+    def _sorted(self) -> Rows:
         order = np.argsort(self.sample.astype(np.int16), kind="stable")
         return replace(replace(self, exog=self.exog[:, :0]).take(order), exog=self.exog_at(order))
 

@@ -31,7 +31,7 @@ class Samples:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def take(self, wanted: np.ndarray) -> "Samples":
+    def take(self, wanted: np.ndarray) -> Samples:
         """Those under a mask."""
         groups = None if self.groups is None else self.groups[wanted]
         labels = tuple(compress(self.labels, wanted))

@@ -70,7 +70,7 @@ class Source:
         names = [given if isinstance(given, str) else getattr(given, "name", None) for given in self.beside.values()]
         return [*names, self.subset] if isinstance(self.subset, str) else names
 
-    def side_columns(self, rows: int, index: pd.Index | None, frame: pd.DataFrame | None = None) -> "SideColumns":
+    def side_columns(self, rows: int, index: pd.Index | None, frame: pd.DataFrame | None = None) -> SideColumns:
         """Read and check the columns beside the covariates."""
         found, declared = {}, []
         for role, given in self.beside.items():
@@ -85,7 +85,7 @@ class Source:
         return SideColumns(pd.RangeIndex(rows) if index is None else index, found, declared)
 
     def column_of(
-        self, role: str, side: "SideColumns | None" = None, frame: Any = None, others: Iterable[str] = ()
+        self, role: str, side: SideColumns | None = None, frame: Any = None, others: Iterable[str] = ()
     ) -> Any:
         """The name of the frame's column that plays a role, or None.
 

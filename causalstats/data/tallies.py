@@ -31,7 +31,7 @@ class Tally:
     declared: bool
 
     @classmethod
-    def of(cls, side: SideColumns, mask: np.ndarray, counts: np.ndarray | None) -> "Tally":
+    def of(cls, side: SideColumns, mask: np.ndarray, counts: np.ndarray | None) -> Tally:
         """``counts`` has the events and non-events of the rows under the mask. A missing frequency counts as 1."""
         env, frequencies = side.columns.get("env"), side.values("freq_weights")
         kept = slice(None) if mask.all() else mask
@@ -52,7 +52,7 @@ class Tally:
         return cls(np.array(table).astype(int).reshape(3, -1), float(weight), env, "env" in side.declared)
 
     @classmethod
-    def merge(cls, tallies: Sequence["Tally"]) -> "Tally":
+    def merge(cls, tallies: Sequence[Tally]) -> Tally:
         """The tally of a source, from those of its partitions."""
         weight, first = sum(own.weight for own in tallies), tallies[0]
         unplaced = np.sum([own.table[:, :1] for own in tallies], axis=0)

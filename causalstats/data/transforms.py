@@ -104,7 +104,7 @@ def travels(function: Any) -> bool:
     """Whether another process could import the function."""
     try:
         pickle.dumps(function)
-    except (pickle.PicklingError, AttributeError, TypeError):
+    except pickle.PicklingError, AttributeError, TypeError:
         return False
     return getattr(function, "__module__", None) != "__main__"
 

@@ -37,7 +37,7 @@ class Diagnostics:
     def fit_of(self, columns: np.ndarray) -> SetFit | None:
         try:
             return SetFit.of(self.task, columns, self.own_levels) if self.task.design.readable else None
-        except (IdentificationError, ConvergenceError):
+        except IdentificationError, ConvergenceError:
             return None
 
     @cached_property

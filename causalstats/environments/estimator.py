@@ -24,10 +24,10 @@ class Estimator:
     absorbs_levels: ClassVar[bool] = False
     """Whether a term such as ``C(site)`` should be left to the estimator, and not built as columns."""
 
-    def estimate(self, task: Task) -> "Estimate":
+    def estimate(self, task: Task) -> Estimate:
         raise NotImplementedError
 
-    def replicates(self, task: Task, estimate: "Estimate") -> "Replicates":
+    def replicates(self, task: Task, estimate: Estimate) -> Replicates:
         """How a bootstrap repeats the fit. By default each replicate calls ``estimate``."""
         return Replicates(task.design, task, self, estimate, estimate.diagnostics(task))
 

@@ -24,7 +24,7 @@ def estimate_by_default(estimator: Estimator, task: Task) -> tuple[Task, Estimat
     try:
         fit = regress(design, "nonrobust", columns, absorb=True)
         factor = group_dispersion(design, columns, fit, explained=estimate.explained)
-    except (DataError, IdentificationError):
+    except DataError, IdentificationError:
         return task, estimate
     if factor == 1:
         return task, estimate

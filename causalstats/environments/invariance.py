@@ -33,7 +33,7 @@ class SetFit:
     fit: Regression
 
     @classmethod
-    def of(cls, task: Task, columns: np.ndarray, own_levels: bool = False) -> "SetFit":
+    def of(cls, task: Task, columns: np.ndarray, own_levels: bool = False) -> SetFit:
         """With ``own_levels``, the columns that are constant within environments drop out."""
         columns = task.varying(columns) if own_levels else columns
         return cls(task, columns, regress(task.design, "nonrobust", columns, absorb=own_levels))
@@ -72,7 +72,7 @@ class SetFit:
         return self._read.test
 
     @cached_property
-    def _read(self) -> "_Read":
+    def _read(self) -> _Read:
         scores, counts = self.scores(), self.task.design.samples.counts
         test = TestResult.unavailable("no slope is left to compare")
         if self.columns.size:
@@ -132,7 +132,7 @@ def hansen(
             return TestResult.unavailable("no environment has more rows, or clusters, than there are coefficients")
         return TestResult.chi2(df + (statistic - df) / spread, df)
 
-    return list(map(test, statistics.tolist(), dfs.tolist(), spreads.tolist(), perfect.tolist()))
+    return list(map(test, statistics.tolist(), dfs.tolist(), spreads.tolist(), perfect.tolist(), strict=True))
 
 
 def cluster_variances(cells: Cells, sums: np.ndarray, environments: int) -> tuple[np.ndarray, np.ndarray]:

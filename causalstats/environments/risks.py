@@ -45,7 +45,7 @@ class Risks:
     origin: float
 
     @classmethod
-    def of(cls, design: Design, pooled: bool = False) -> "Risks":
+    def of(cls, design: Design, pooled: bool = False) -> Risks:
         """With ``pooled``, each risk is multiplied by its environment's size over the average one."""
         totals, family = design.moments.weight, design.likelihood
         shares = np.divide(

@@ -30,7 +30,7 @@ class Terms:
     prices: np.ndarray
 
     @classmethod
-    def of(cls, design: Design, exogenous: tuple[int, ...]) -> "Terms":
+    def of(cls, design: Design, exogenous: tuple[int, ...]) -> Terms:
         """``exogenous`` counts columns in the layout."""
         layout, kept = design.layout, design.basis.kept.tolist()
         lower, known = layout.lower_terms(), {*exogenous, layout.intercept}

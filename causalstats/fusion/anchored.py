@@ -1,7 +1,7 @@
 """Results whose intervals and tests are those of another fit: in the end, the experiment's own robust one."""
 
 from dataclasses import dataclass, fields
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,12 +12,11 @@ from causalstats.likelihoods import Likelihood
 from causalstats.results import Results, Summary
 from causalstats.results.deferred import deferred
 
-T = TypeVar("T")
 GIVEN = "given"
 """The covariance type of a model from estimates."""
 
 
-def recast(record: Any, cls: type[T], **changes: Any) -> T:
+def recast[T](record: Any, cls: type[T], **changes: Any) -> T:
     """A dataclass as a parent or a child of its own class, with the fields that the two share."""
     wanted: Any = cls
     shared = {own.name for own in fields(record)} & {own.name for own in fields(wanted)}

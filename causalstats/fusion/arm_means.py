@@ -130,7 +130,7 @@ class EffectRefit(Refit):
         weights: np.ndarray,
         outcomes: np.ndarray,
     ) -> Statistics:
-        fits = list(map(Fit, likelihoods, (found["params_interventional"], found["params"])))
+        fits = list(map(Fit, likelihoods, (found["params_interventional"], found["params"]), strict=True))
         own, combined = self.contrast(self.means(fits, rows.positions, weights, outcomes))
         return {"effects": combined, "effects_interventional": own}
 

@@ -43,7 +43,7 @@ class Arms:
     model: Layout
 
     @classmethod
-    def of(cls, fit: FusionRefit, default: tuple[int, ...], name: Any, by: Any, reference: Any) -> "Arms":
+    def of(cls, fit: FusionRefit, default: tuple[int, ...], name: Any, by: Any, reference: Any) -> Arms:
         rows, layout = fit.experiment, fit.design.layout
         model = layout.unscored if isinstance(layout, ScoredLayout) else layout
         name, exog = _variable(model, default, name), np.asarray(rows.exog, dtype=float)

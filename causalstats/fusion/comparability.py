@@ -33,7 +33,7 @@ class Range:
         values = rows.exog[:, self.watched]
         return ((values >= self.low[rows.sample]) & (values <= self.high[rows.sample])).all(axis=1)
 
-    def only(self, limited: np.ndarray) -> "Range":
+    def only(self, limited: np.ndarray) -> Range:
         """With the limits under the mask (samples, watched), and no others."""
         return Range(self.watched, np.where(limited, self.low, -np.inf), np.where(limited, self.high, np.inf))
 
@@ -123,7 +123,7 @@ def _far_rows_move(whole: Regressions, inside: Regressions, sample: int) -> bool
         # A baseline's level is an average over the rows' follow-up, which differs with their covariates.
         at = np.flatnonzero((columns != whole.design.basis.intercept) | (not near.likelihood.censored))
         gains, vectors = linalg.eigh(submatrix(near.bread - every.bread, at), submatrix(near.bread, at))
-    except (CausalStatsError, linalg.LinAlgError):  # The rows inside are too few for a fit of their own.
+    except CausalStatsError, linalg.LinAlgError:  # The rows inside are too few for a fit of their own.
         return False
     moves, used = (every.coefficients - near.coefficients)[0, at] @ vectors, gains > 1e-9
     statistic = np.sum(moves[used] ** 2 / gains[used]) / max(near.dispersion, 1e-20)

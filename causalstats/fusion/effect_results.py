@@ -138,7 +138,7 @@ class Contrasts(Results):
             ("Scale", self.scale.replace("_", " ")),
         ]
 
-    def _means_table(self, alone: "Contrasts") -> Table:
+    def _means_table(self, alone: Contrasts) -> Table:
         labels = [
             ", ".join(
                 f"{name} = {value}" for name, value in zip((self.treatment, *self.by), (arm, *group), strict=True)

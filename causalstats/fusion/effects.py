@@ -106,7 +106,7 @@ class _Noise:
     df: np.ndarray
 
     @classmethod
-    def of(cls, refit: EffectRefit, regression: Regression, alone: Results, outcomes: np.ndarray) -> "_Noise":
+    def of(cls, refit: EffectRefit, regression: Regression, alone: Results, outcomes: np.ndarray) -> _Noise:
         design, rows, arms = refit.design, refit.experiment, refit.arms
         columns, likelihood = np.arange(len(design.basis.kept)), regression.likelihood
         point = Point(columns, regression.coefficients, likelihood=likelihood, profile=regression.profile)

@@ -32,7 +32,7 @@ class Estimates:
     notes: tuple[str, ...]
 
     @classmethod
-    def read(cls, given: Mapping[str, Any], cross_covariance: Any, nobs: Any) -> "Estimates":
+    def read(cls, given: Mapping[str, Any], cross_covariance: Any, nobs: Any) -> Estimates:
         """``given`` has each fit by its label, the experiment's first."""
         (own, source), *rest = given.items()
         first = read_fit(source, own)

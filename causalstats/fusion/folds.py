@@ -29,7 +29,7 @@ class Folds:
     @classmethod
     def of(
         cls, design: Design, rows: Rows, numbers: np.ndarray, coefficients: np.ndarray, likelihood: Likelihood
-    ) -> "Folds":
+    ) -> Folds:
         """Rows with their fold numbers. A loss that is not quadratic enters by its working response."""
         exog, weights = design.basis.standardise(rows), rows.weights_at()
         y = design.basis.outcome(rows) if likelihood.least_squares else rows.outcome(likelihood)
@@ -44,7 +44,7 @@ class Folds:
         return cls(grams[None], np.bincount(numbers, weights)[present][None])
 
     @classmethod
-    def whole(cls, estimate: np.ndarray, information: np.ndarray, weight: float) -> "Folds":
+    def whole(cls, estimate: np.ndarray, information: np.ndarray, weight: float) -> Folds:
         """One fold, whose loss is the distance from an estimate."""
         sides = np.concatenate([np.tile(np.eye(estimate.shape[1]), (len(estimate), 1, 1)), estimate[..., None]], 2)
         return cls((sides.mT @ information @ sides)[:, None], np.full((len(estimate), 1), weight))

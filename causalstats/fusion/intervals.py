@@ -43,7 +43,7 @@ class Leaning:
     trust: np.ndarray
 
     @classmethod
-    def of(cls, comparison: Comparison, rows: np.ndarray, own: Tests) -> "Leaning":
+    def of(cls, comparison: Comparison, rows: np.ndarray, own: Tests) -> Leaning:
         """For the contrasts ``rows`` (m, k), guided by the estimate that assumes no bias."""
         variance = diagonal(rows @ comparison.covariance @ rows.T)
         guide, share, misfit = _guide(comparison, rows, variance, np.arange(comparison.difference.shape[1]))
@@ -86,7 +86,7 @@ class Bounded:
     @classmethod
     def of(
         cls, comparison: Comparison, rows: np.ndarray, own: Tests, face_value: np.ndarray, bound: np.ndarray
-    ) -> "Bounded":
+    ) -> Bounded:
         (estimate, error, df), gain = own, rows @ face_value
         shared, noise = (gain * (rows @ comparison.cross)).sum(axis=2), (gain @ comparison.variance * gain).sum(axis=2)
         variance = diagonal(rows @ comparison.covariance @ rows.T)

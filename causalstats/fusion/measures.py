@@ -17,7 +17,7 @@ SHORT = (
 _ROWS = 2**10  # Survival curves are held for this many rows at a time.
 
 
-def measure_of(layout: Layout, rows: Rows, restricted: bool, horizon: Any, at_least: Any) -> "Measure":
+def measure_of(layout: Layout, rows: Rows, restricted: bool, horizon: Any, at_least: Any) -> Measure:
     """From the options of ``average_effect``, for the experiment's ``rows``."""
     likelihood, classes = layout.likelihood, layout.classes
     if not likelihood.censored and (restricted or horizon is not None):
@@ -37,7 +37,7 @@ def measure_of(layout: Layout, rows: Rows, restricted: bool, horizon: Any, at_le
     return class_scores(classes)
 
 
-def class_scores(classes: tuple[Any, ...]) -> "Scores":
+def class_scores(classes: tuple[Any, ...]) -> Scores:
     """The labels of ordered classes if they are rising numbers, and otherwise 1, 2, ..."""
     if all(isinstance(label, Real) for label in classes) and np.all(np.diff(np.array(classes, dtype=float)) > 0):
         return Scores("means", np.array(classes, dtype=float))

@@ -49,7 +49,7 @@ class Options:
     @classmethod
     def read(
         cls, layout: Layout, sources: Sequence[Any], methods: Mapping[str, Any], name: str, given: Mapping[str, Any]
-    ) -> "Options":
+    ) -> Options:
         """The options ``given`` for the method of this ``name``, with external ``sources`` of these labels."""
         method = methods[choose("method", name, methods)]
         reject_unknown(given, [*dict.fromkeys(option for own in methods.values() for option in own.options), *_SHARED])
@@ -122,7 +122,7 @@ def by_column(layout: Layout, given: Any, option: str, default: float) -> np.nda
     try:
         for at, value in parts:
             values[at] = value
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise OptionError(f"{option} must be a number, {len(values)} numbers, or a dictionary of numbers.") from None
     if not (np.isfinite(values) | (values == default)).all():
         raise OptionError(f"{option} has missing or infinite values.")
@@ -140,7 +140,7 @@ def _bounds(layout: Layout, given: Any) -> dict[int, tuple[float, float]]:
                 _SIGNS[value] if isinstance(value, str) else (-value, value) if isinstance(value, Real) else value
             )
             limits = (-np.inf if low is None else float(low), np.inf if high is None else float(high))
-        except (KeyError, TypeError, ValueError):
+        except KeyError, TypeError, ValueError:
             limits = (np.nan, np.nan)
         if not (limits[0] <= limits[1] and limits[0] < np.inf and limits[1] > -np.inf):
             raise OptionError(f"bias_bounds gives {key!r} the impossible bound {value!r}. {remedy}")
@@ -158,7 +158,7 @@ def _square(layout: Layout, given: Any) -> np.ndarray:
         given = given.reindex(index=layout.names, columns=layout.names)
     try:
         matrix = np.array(given, dtype=float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         matrix = np.array(np.nan)
     if matrix.shape not in ((), (size, size)) or not np.isfinite(matrix).all():
         raise OptionError(

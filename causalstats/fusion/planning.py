@@ -174,7 +174,7 @@ class Plan:
             return grid if base is None else grid[(grid > -base.min()) & (grid < 1 - base.max())]
         try:
             biases = np.array(bias, float, ndmin=1)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             biases = np.array([np.nan])
         if biases.ndim != 1 or not biases.size or not np.isfinite(biases).all():
             raise OptionError("bias must be one or more finite numbers, in the outcome's units.")

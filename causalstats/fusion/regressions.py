@@ -30,8 +30,8 @@ class Regressions:
     cov_type: str
     fits: dict[Key, Regression] = field(default_factory=dict)
     padded: dict[Key, Design] = field(default_factory=dict)
-    earlier: "Regressions | None" = None
-    _variants: dict[str, "Regressions"] = field(default_factory=dict)
+    earlier: Regressions | None = None
+    _variants: dict[str, Regressions] = field(default_factory=dict)
 
     def __call__(self, sample: int | None, columns: np.ndarray) -> Estimate:
         fit, counts = self.regression(sample, columns), self.design.samples.counts
@@ -50,7 +50,7 @@ class Regressions:
                 raise type(error)(f"{where}{error}") from None
         return self.fits[key]
 
-    def with_covariance(self, cov_type: str) -> "Regressions":
+    def with_covariance(self, cov_type: str) -> Regressions:
         """The same fits with another covariance, which are not solved again."""
         if cov_type == self.cov_type:
             return self

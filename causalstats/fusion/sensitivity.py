@@ -41,7 +41,7 @@ class Sensitivity:
     @classmethod
     def of(
         cls, term: str, at: Callable[[np.ndarray], Bounded], gap: tuple[float, float], bounds: Any, alpha: float
-    ) -> "Sensitivity":
+    ) -> Sensitivity:
         """``at`` gives the intervals under some bounds, and ``gap`` the estimated bias with its margin of error."""
         alone = at(np.array([np.inf]))
         unit = max(float(alone.error[0, 0]), gap[1])
@@ -63,7 +63,7 @@ class Sensitivity:
             bounds = np.linspace(0, 1.25 * (breakdown if reach < breakdown < 5 * reach else reach), 41)
         try:
             bounds = np.sort(np.array(bounds, dtype=float, ndmin=1))
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             bounds = np.array([np.nan])
         if bounds.ndim != 1 or not bounds.size or not (bounds >= 0).all():
             raise OptionError("max_bias must be one or more numbers, each 0 or more.")

@@ -65,7 +65,7 @@ def combined_shape(fits: Regressions, covered: Sequence[Coverage], options: Opti
         found, shares = own, 0 * shares
     else:
         # As for the coefficients, several sources are worth no more than the best of them.
-        trust = np.array(list(map(_trust, statistics, dfs)))
+        trust = np.array(list(map(_trust, statistics, dfs, strict=True)))
         moves = trust * ratio(trust * shares, trust @ shares)
         values, shares = moves @ shapes + (1 - moves.sum()) * _values(own), moves * shares
         found = own.at(values[None]) if own.censored else own.with_estimates(values)

@@ -37,7 +37,7 @@ class Coverage:
     aliases: np.ndarray
 
     @classmethod
-    def of(cls, design: Design, sample: int) -> "Coverage":
+    def of(cls, design: Design, sample: int) -> Coverage:
         recorded = np.flatnonzero(~np.isin(design.basis.kept, design.absent.get(sample, ())))
         estimated = estimable(design, sample, recorded)[0]
         if not estimated.size:

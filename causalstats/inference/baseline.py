@@ -46,7 +46,7 @@ class Baseline:
     borrowed: np.ndarray | None = None
 
     @classmethod
-    def of(cls, design: Design, linear: Linear) -> "Baseline":
+    def of(cls, design: Design, linear: Linear) -> Baseline:
         if linear.levels is None:
             return cls._by_stratum(design, linear, 1)
         pooled = cls._by_stratum(design, Linear(linear.coefficients if linear.unseen is None else linear.unseen), 1)
@@ -57,7 +57,7 @@ class Baseline:
         return cls(*(np.concatenate([getattr(own, name), getattr(pooled, name)]) for name in names))
 
     @classmethod
-    def _by_stratum(cls, design: Design, linear: Linear, strata: int) -> "Baseline":
+    def _by_stratum(cls, design: Design, linear: Linear, strata: int) -> Baseline:
         """Two passes over the rows."""
         likelihood = design.likelihood
         (events, risks, squares, counts, lost), longest = risk_totals(design, linear, strata)

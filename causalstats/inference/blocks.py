@@ -31,7 +31,7 @@ class Population:
     frequencies: np.ndarray | None = None
 
     @classmethod
-    def of(cls, design: Design, rows: Rows) -> "Population":
+    def of(cls, design: Design, rows: Rows) -> Population:
         design.refuse_changed()
         values = np.column_stack([design.basis.standardise(rows), design.basis.outcome(rows)])
         rank = np.lexsort((design.moments.mean[:, -1], design.samples.counts)).argsort()
@@ -43,7 +43,7 @@ class Population:
             rows = replace(rows, clusters=pd.factorize(rows.clusters)[0])
         return cls(design, replace(rows, frequencies=None), values[order], rows.frequencies)
 
-    def mirrored(self, fitted: np.ndarray) -> "Population":
+    def mirrored(self, fitted: np.ndarray) -> Population:
         """Each row followed by its image with the opposite residual, about standardised fitted values (rows,)."""
         twice, basis = np.repeat(np.arange(len(self.rows)), 2), self.design.basis
         values = self.standardised[twice]
@@ -105,7 +105,7 @@ class Block:
     def __len__(self) -> int:
         return len(self.counts if self.counts is not None else self.outcomes)  # type: ignore[arg-type]
 
-    def take(self, replicates: np.ndarray) -> "Block":
+    def take(self, replicates: np.ndarray) -> Block:
         """Some replicates, in ascending order, with the summaries that are known of them."""
         if len(replicates) == len(self):
             return self

@@ -40,7 +40,7 @@ class Freedom:
     quadratic: np.ndarray | None = None
     quartic: np.ndarray | None = None
     each: np.ndarray | None = None
-    other: "Freedom | None" = None
+    other: Freedom | None = None
 
     def __call__(self, contrasts: np.ndarray) -> np.ndarray:
         """(m,) for contrasts (m, p)."""
@@ -65,19 +65,19 @@ class Freedom:
             return np.ones(len(contrasts), dtype=bool)
         return np.sum((_unit(contrasts @ self.directions) @ self.blind.T) ** 2, axis=1) < _UNSEEN
 
-    def of(self, matrix: np.ndarray) -> "Freedom":
+    def of(self, matrix: np.ndarray) -> Freedom:
         """The same for the parameters ``matrix @ these``."""
         each = None if self.each is None else self(matrix)
         moved: Any = {"directions": matrix @ self.directions, "coordinates": matrix @ self.coordinates}
         return replace(self, **moved, each=each, other=self.other and self.other.of(matrix))
 
-    def with_other(self, other: "Freedom | None") -> "Freedom":
+    def with_other(self, other: Freedom | None) -> Freedom:
         """``other`` has the same whitened coordinates."""
         assert other is not None
         blind = np.vstack([self.blind, other.blind])
         return replace(self, blind=blind, other=replace(other, blind=blind))
 
-    def for_normal_tests(self) -> "Freedom":
+    def for_normal_tests(self) -> Freedom:
         """Only the blind directions matter to those."""
         return replace(self, most=np.inf, slight=0 * self.slight, influential=None)
 
@@ -108,7 +108,7 @@ class Freedom:
             (rank + 2) / max((4 - rank) * inverses[:rank].mean() + 2 * (rank - 1) * between, (rank + 2) / self.most)
         )
 
-    def without_units(self) -> "Freedom":
+    def without_units(self) -> Freedom:
         """The same from sums over units alone, for a file."""
         if self.other is not None:
             return replace(replace(self, other=None).without_units(), other=self.other.without_units())

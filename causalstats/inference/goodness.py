@@ -40,7 +40,7 @@ class Goodness:
     @classmethod
     def of(
         cls, design: Design, likelihood: Likelihood, linear: Linear, columns: np.ndarray, df_resid: int, maximum: bool
-    ) -> "Goodness":
+    ) -> Goodness:
         """``columns`` are the positions in the layout of those that the fit uses."""
         nobs, constant = observations(design.samples), linear.levels is not None or _spans_constant(design, columns)
         parameters, null = nobs - df_resid, _null_model(design, len(likelihood.nuisance))

@@ -20,20 +20,20 @@ class TestResult:
     reason: str = ""
 
     @classmethod
-    def chi2(cls, statistic: float, df: int) -> "TestResult":
+    def chi2(cls, statistic: float, df: int) -> TestResult:
         """Refer a statistic to the chi-squared distribution. With no degrees of freedom there is nothing to reject."""
         statistic = max(float(statistic), 0.0)
         return cls(statistic, int(df), float(special.chdtrc(df, statistic)) if df > 0 else 1.0)
 
     @classmethod
-    def unavailable(cls, reason: str) -> "TestResult":
+    def unavailable(cls, reason: str) -> TestResult:
         return cls(np.nan, 0, np.nan, reason)
 
     def __str__(self) -> str:
         return self.reason or f"statistic {self.statistic:.4g} on {self.df} df, p = {self.pvalue:.3g}"
 
 
-def critical_value(alpha: float, df: float | np.ndarray) -> np.ndarray:
+def critical_value(alpha: float | np.ndarray, df: float | np.ndarray) -> np.ndarray:
     """The two-sided critical value of Student's t, which is the normal one for infinite ``df``."""
     if np.size(df) < _MANY or np.ndim(alpha):
         return -special.stdtrit(df, alpha / 2)

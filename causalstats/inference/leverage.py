@@ -32,7 +32,7 @@ class Axes:
     vectors: np.ndarray
 
     @classmethod
-    def of(cls, units: np.ndarray, rows: np.ndarray) -> "Axes":
+    def of(cls, units: np.ndarray, rows: np.ndarray) -> Axes:
         """From any rows whose outer products sum to each unit's ``B``. Units of like size are rotated together."""
         order, sizes = np.argsort(units, kind="stable"), np.bincount(units)
         starts, classes = np.cumsum(sizes) - sizes, np.ceil(4 * np.log2(np.maximum(sizes, 0.5)))
@@ -48,7 +48,7 @@ class Axes:
         return cls.stack(found)
 
     @classmethod
-    def of_batch(cls, units: np.ndarray, batch: np.ndarray) -> "Axes":
+    def of_batch(cls, units: np.ndarray, batch: np.ndarray) -> Axes:
         """From (units, rows, width), by the smaller of its two cross-products."""
         if batch.shape[1] <= batch.shape[2]:
             values, vectors = spectrum(batch @ batch.mT)
@@ -60,10 +60,10 @@ class Axes:
         return cls(np.repeat(units, kept.sum(axis=1)), rotated[kept])
 
     @classmethod
-    def stack(cls, parts: Sequence["Axes"]) -> "Axes":
+    def stack(cls, parts: Sequence[Axes]) -> Axes:
         return cls(np.concatenate([own.units for own in parts]), np.concatenate([own.vectors for own in parts]))
 
-    def merge(self, *others: "Axes") -> "Axes":
+    def merge(self, *others: Axes) -> Axes:
         """The axes of units whose rows lie in several parts."""
         whole = Axes.stack([self, *others])
         return Axes.of(whole.units, whole.vectors)

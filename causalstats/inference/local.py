@@ -29,7 +29,7 @@ class Linearised:
     variance: np.ndarray
     df: np.ndarray | float = np.inf
 
-    def plus(self, variance: np.ndarray) -> "Linearised":
+    def plus(self, variance: np.ndarray) -> Linearised:
         """With more variance, which is as well known as the coefficients'."""
         shares = ratio(self.variance, self.variance + variance)
         return replace(self, variance=self.variance + variance, df=1 / np.maximum(shares**2 / self.df, 1e-300))
@@ -82,7 +82,7 @@ class LocalErrors:
     @classmethod
     def of(
         cls, design: Design, likelihood: Likelihood, linear: Linear, cov_type: str, pooling: LevelPooling
-    ) -> "LocalErrors":
+    ) -> LocalErrors:
         """One pass over the rows."""
         samples, outputs = design.samples, likelihood.outputs
         sums = design.reduce(partial(_Sums.of, likelihood, linear, len(samples), cov_type in CLUSTERED), _Sums.merge)
@@ -153,7 +153,7 @@ class _Sums:
     scores: Scores
 
     @classmethod
-    def of(cls, likelihood: Likelihood, linear: Linear, size: int, clustered: bool, rows: Rows) -> "_Sums":
+    def of(cls, likelihood: Likelihood, linear: Linear, size: int, clustered: bool, rows: Rows) -> _Sums:
         eta, y, weights, sample = linear.of(rows), rows.outcome(likelihood), rows.weights_at(), rows.sample.astype(int)
         _, residual, curvature = likelihood.derivatives(eta, y)
         others, mixed, hessian = np.zeros((len(y), 0)), np.zeros((*eta.shape, 0)), np.zeros((0, 0))
@@ -183,7 +183,7 @@ class _Sums:
     def information(self) -> np.ndarray:
         return np.einsum("eaa->e", self.scores.hessian)
 
-    def merge(self, other: "_Sums") -> "_Sums":
+    def merge(self, other: _Sums) -> _Sums:
         added = {own.name: getattr(self, own.name) + getattr(other, own.name) for own in fields(self)[:-1]}
         return _Sums(**added, scores=self.scores.merge(other.scores))
 

@@ -36,7 +36,7 @@ class Levels:
     bounded: np.ndarray
 
     @classmethod
-    def of(cls, values: np.ndarray, information: np.ndarray, cross: np.ndarray, bounded: np.ndarray) -> "Levels":
+    def of(cls, values: np.ndarray, information: np.ndarray, cross: np.ndarray, bounded: np.ndarray) -> Levels:
         """From the Hessian's blocks, as ``level_moments`` gives them."""
         levels = cls(values, information, cross, bounded)
         return replace(levels, centres=levels.roots @ levels.roots @ cross)
@@ -67,7 +67,7 @@ class Profile:
     explained: np.ndarray
 
     @classmethod
-    def of(cls, likelihood: Likelihood, found: Expansion, levels: Levels | None, size: int) -> "Profile | None":
+    def of(cls, likelihood: Likelihood, found: Expansion, levels: Levels | None, size: int) -> Profile | None:
         if not likelihood.nuisance_names:
             return None
         blocks, on_levels = found.hessian[size:], None
@@ -147,7 +147,7 @@ class Contributions:
     counts: np.ndarray
 
     @classmethod
-    def of(cls, rows: Rows, basis: Basis, likelihood: Likelihood, point: Point) -> "Contributions":
+    def of(cls, rows: Rows, basis: Basis, likelihood: Likelihood, point: Point) -> Contributions:
         exog, levels = basis.standardise(rows, columns=point.columns), point.levels
         eta = exog @ point.coefficients.T
         if rows.offset is not None:
@@ -164,7 +164,7 @@ class Contributions:
         return cls(point, likelihood, rows, exog, endog, eta, weights, rows.frequencies_at())
 
     @classmethod
-    def pieces(cls, rows: Rows, basis: Basis, likelihood: Likelihood, point: Point) -> Iterator["Contributions"]:
+    def pieces(cls, rows: Rows, basis: Basis, likelihood: Likelihood, point: Point) -> Iterator[Contributions]:
         """All rows that have weight, a few thousand at a time, whatever their samples."""
         step = max(_PIECE_CELLS // max(point.coefficients.size * likelihood.outputs, 8), 64)
         for start in range(0, len(rows), step):

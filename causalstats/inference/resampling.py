@@ -41,7 +41,7 @@ class Refit:
         """The whole fit on one replicate. A ``CausalStatsError`` counts as a failed replicate."""
         raise NotImplementedError
 
-    def batch(self, block: "Block") -> Statistics | None:
+    def batch(self, block: Block) -> Statistics | None:
         """A whole block at once, if there is a quicker way. A replicate with NaN ``params`` is redone by ``one``."""
         return None
 

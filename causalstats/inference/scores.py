@@ -23,7 +23,7 @@ class Cells:
     sums: np.ndarray
 
     @classmethod
-    def of(cls, parts: Sequence["Cells"]) -> "Cells":
+    def of(cls, parts: Sequence[Cells]) -> Cells:
         """Several tables as one, with the rows of one cell added up."""
         sample, cluster, sums = (np.concatenate([getattr(part, own.name) for part in parts]) for own in fields(cls))
         codes, clusters = pd.factorize(cluster)
@@ -55,7 +55,7 @@ class Scores:
     pearson: np.ndarray
     cells: Cells | None
 
-    def merge(self, other: "Scores") -> "Scores":
+    def merge(self, other: Scores) -> Scores:
         names = ("total", "outer", "hessian", "loss", "pearson")
         total, outer, hessian, loss, pearson = (getattr(self, name) + getattr(other, name) for name in names)
         cells = self.cells and other.cells and Cells.of([self.cells, other.cells])
@@ -122,7 +122,9 @@ def _add(sums: Scores, own: Contributions, clustered: bool) -> list[Cells]:
     rows, point = own.rows, own.point
     starts = np.append(0, np.flatnonzero(rows.sample[1:] != rows.sample[:-1]) + 1)
     present = rows.sample[starts].astype(int)
-    spans = list(zip(present.tolist(), map(slice, starts.tolist(), [*starts[1:].tolist(), None]), strict=True))
+    spans = list(
+        zip(present.tolist(), map(slice, starts.tolist(), [*starts[1:].tolist(), None], strict=True), strict=True)
+    )
     if point.curvature:
         weights, curvature = own.weights * own.counts, own.curvature * own.counts[:, None, None]
         sums.loss[present] += np.add.reduceat(weights * own.likelihood.loss(own.eta, own.endog), starts)

@@ -225,7 +225,7 @@ class LearnerResults(PredictorResults):
         """The trained copy of the learner, or None in a loaded result. Keep it beside a saved file."""
         return self.learner.model
 
-    def with_predictor(self, predictor: Any) -> "LearnerResults":
+    def with_predictor(self, predictor: Any) -> LearnerResults:
         """Give a loaded result its trained learner again, since a saved file holds no code.
 
         Pass what ``results.predictor`` was. It must reproduce predictions that were recorded at the fit.

@@ -61,7 +61,7 @@ class Learner:
     used: np.ndarray
     floor: float = -np.inf
 
-    def trained(self, rows: Rows, used: np.ndarray, seed: int) -> "Learner":
+    def trained(self, rows: Rows, used: np.ndarray, seed: int) -> Learner:
         tick()
         own, endog, weights = replace(self, used=used), rows.endog, rows.weights
         if rows.offset is not None:  # The rate, weighted by the exposure, has the Poisson likelihood of the count.

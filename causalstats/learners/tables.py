@@ -27,7 +27,7 @@ class Coding:
     as_frame: bool
 
     @classmethod
-    def of(cls, table: pd.DataFrame, named: bool) -> "Coding":
+    def of(cls, table: pd.DataFrame, named: bool) -> Coding:
         typical, levels, gappy = table.iloc[:1].copy(), {}, []
         for at, (_, column) in enumerate(table.items()):
             if not is_numeric(column):

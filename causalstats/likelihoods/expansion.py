@@ -73,7 +73,7 @@ class Expansion:
     totals: Any = 0.0
 
     @classmethod
-    def at(cls, pieces: Pieces, place: Place) -> "Expansion":
+    def at(cls, pieces: Pieces, place: Place) -> Expansion:
         """A baseline hazard is first set to its best, which takes a pass of its own."""
         if not isinstance(place.likelihood, Survival):
             return pieces.reduce(partial(_of_piece, place), operator.add)
@@ -81,7 +81,7 @@ class Expansion:
         place = replace(place, likelihood=place.likelihood.at_best(totals))
         return replace(pieces.reduce(partial(_of_piece, place), operator.add), totals=totals)
 
-    def __add__(self, other: "Expansion") -> "Expansion":
+    def __add__(self, other: Expansion) -> Expansion:
         return Expansion(*(getattr(self, name) + getattr(other, name) for name in self.__match_args__))
 
     def risk_sets(self, likelihood: Any) -> RiskSets | None:

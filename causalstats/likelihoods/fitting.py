@@ -122,7 +122,7 @@ def maximise_over(
     return Maximum(place, expansion, bounded, status, problem.place(move).coefficients, problem.loss - expansion.loss)
 
 
-def _begin(likelihood: Likelihood, pieces: Pieces, start: np.ndarray | None, levels: np.ndarray | None) -> "_Problem":
+def _begin(likelihood: Likelihood, pieces: Pieces, start: np.ndarray | None, levels: np.ndarray | None) -> _Problem:
     """From a fit to a few of many rows; else from the given start, unless a constant is better."""
     if likelihood.least_squares and start is not None and not pieces.groups:
         return _Problem(pieces, Place(likelihood, start, np.zeros((0, 1))))
@@ -148,7 +148,7 @@ def _begin(likelihood: Likelihood, pieces: Pieces, start: np.ndarray | None, lev
     return _Problem(pieces, survey.place(likelihood, None, None), infinite)
 
 
-def _descend(problem: "_Problem", rough: bool) -> tuple[np.ndarray, np.ndarray, Any]:
+def _descend(problem: _Problem, rough: bool) -> tuple[np.ndarray, np.ndarray, Any]:
     """The last point, the last move, and the status."""
     x, move = problem.start, 0 * problem.start
     if problem.endless:

@@ -24,11 +24,11 @@ class Link:
     symmetric: bool = False
 
     @classmethod
-    def of_mean(cls, link: Function, mean: Function) -> "Link":
+    def of_mean(cls, link: Function, mean: Function) -> Link:
         return cls(link, mean, lambda eta: anp.log(mean(eta)), lambda eta: anp.log1p(-mean(eta)))
 
     @classmethod
-    def of_logs(cls, link: Function, log_mean: Function, log_rest: Function | None = None) -> "Link":
+    def of_logs(cls, link: Function, log_mean: Function, log_rest: Function | None = None) -> Link:
         """Without ``log_rest``, the mean of minus eta is 1 less that of eta."""
         rest = log_rest or (lambda eta: log_mean(-eta))
         return cls(link, lambda eta: anp.exp(log_mean(eta)), log_mean, rest, log_rest is None)

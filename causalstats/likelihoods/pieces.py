@@ -22,12 +22,12 @@ class Piece:
     offset: np.ndarray | None = None
     groups: np.ndarray | None = None
 
-    def take(self, index: slice) -> "Piece":
+    def take(self, index: slice) -> Piece:
         taken: list[Any] = [own if own is None else own[index] for own in self._columns()]
         return Piece(*taken)
 
     @staticmethod
-    def stack(pieces: Iterable["Piece"]) -> "Piece":
+    def stack(pieces: Iterable[Piece]) -> Piece:
         columns = zip(*(piece._columns() for piece in pieces), strict=True)
         stacked: list[Any] = [None if own[0] is None else np.concatenate(own) for own in columns]
         return Piece(*stacked)
@@ -54,7 +54,7 @@ class Pieces:
     groups: int
 
     @classmethod
-    def of(cls, whole: Piece, groups: int, step: int) -> "Pieces":
+    def of(cls, whole: Piece, groups: int, step: int) -> Pieces:
         pieces = [whole.take(span) for span in spans(len(whole.y), step)]
         return cls(
             lambda summarise, merge: reduce(merge, map(summarise, pieces)),
@@ -64,7 +64,7 @@ class Pieces:
             groups,
         )
 
-    def mapped(self, change: Callable[[Piece], Piece], width: int) -> "Pieces":
+    def mapped(self, change: Callable[[Piece], Piece], width: int) -> Pieces:
         """The same rows with other columns."""
         return Pieces(
             lambda summarise, merge: self.reduce(lambda piece: summarise(change(piece)), merge),

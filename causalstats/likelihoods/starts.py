@@ -38,10 +38,10 @@ class Survey:
     sides: np.ndarray
 
     @classmethod
-    def of(cls, likelihood: Likelihood, pieces: Pieces) -> "Survey":
+    def of(cls, likelihood: Likelihood, pieces: Pieces) -> Survey:
         return pieces.reduce(partial(_of_piece, likelihood, pieces.groups), operator.add)
 
-    def __add__(self, other: "Survey") -> "Survey":
+    def __add__(self, other: Survey) -> Survey:
         return Survey(*(getattr(self, name) + getattr(other, name) for name in self.__match_args__))
 
     @property

@@ -186,7 +186,7 @@ class RiskSets:
     deviations: np.ndarray
 
     @classmethod
-    def of(cls, likelihood: Survival, totals: np.ndarray, sums: np.ndarray) -> "RiskSets":
+    def of(cls, likelihood: Survival, totals: np.ndarray, sums: np.ndarray) -> RiskSets:
         """``sums`` are the ``risk_sums`` of the columns, weighted as ``totals`` are."""
         events, means = totals[0], _quotient(sums, totals[1][..., None])
         centres = _quotient(events[:, None] @ means, events.sum(axis=1)[:, None, None])

@@ -33,7 +33,7 @@ class Scaling:
     offset_centre: float
 
     @classmethod
-    def of(cls, design: Design) -> "Scaling":
+    def of(cls, design: Design) -> Scaling:
         layout, rows = design.layout, design.rows.expanded()
         if np.ptp(rows.endog) == 0:
             raise DataError(f"The outcome {layout.outcome!r} is constant, so there is nothing to explain.")

@@ -41,7 +41,7 @@ class TrainingProblem:
     options: TrainingOptions
     stops_early: bool = True
 
-    def with_inputs(self, transform: Callable[[np.ndarray], np.ndarray]) -> "TrainingProblem":
+    def with_inputs(self, transform: Callable[[np.ndarray], np.ndarray]) -> TrainingProblem:
         """The same problem after a change to every row's inputs."""
 
         def changed(rows: Rows) -> Rows:

@@ -58,7 +58,7 @@ class NetworkResults(PredictorResults):
     history: pd.DataFrame
     predictor: Predictor | None = None
 
-    def with_predictor(self, predictor: Predictor) -> "NetworkResults":
+    def with_predictor(self, predictor: Predictor) -> NetworkResults:
         """Give a loaded result your own predictor again, since a saved file holds no code.
 
         The predictor must reproduce outputs that were recorded at the fit.

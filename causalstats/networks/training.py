@@ -47,7 +47,7 @@ class Run:
     history: list[dict[str, float]]
     records: Sequence[tuple[float, Parameters, int]] = ()
 
-    def earliest(self, good_enough: float) -> "Run":
+    def earliest(self, good_enough: float) -> Run:
         """The same run, stopped at the first checkpoint with such a validation score."""
         stops = (
             replace(self, params=params, step=step) for score, params, step in self.records if score <= good_enough

@@ -25,7 +25,7 @@ _RATIOS = {
 }
 
 
-def compare(results: Mapping[Any, Any], alpha: float = 0.05, exponentiate: bool | None = None) -> "ComparisonTable":
+def compare(results: Mapping[Any, Any], alpha: float = 0.05, exponentiate: bool | None = None) -> ComparisonTable:
     """One table of several fits, aligned by what the coefficients' names mean.
 
     The fits may be ours, or those of statsmodels, lifelines, linearmodels or pyfixest. One that models the opposite

@@ -2,15 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import MISSING
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from causalstats.exceptions import clear_failures
 from causalstats.progress import long_call
 
-T = TypeVar("T")
 
-
-class Later(Generic[T]):
+class Later[T]:
     """Calls a function once, when it is first called itself. A copy or a pickle holds the value."""
 
     def __init__(self, function: Callable[[], T]) -> None:
@@ -52,5 +50,5 @@ class _Deferred:
         vars(record)[self.name] = value
 
 
-def _itself(value: T) -> T:
+def _itself[T](value: T) -> T:
     return value

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,6 @@ from causalstats.progress import long_call
 from causalstats.results.deferred import deferred
 from causalstats.results.uncertain import Uncertain
 
-T = TypeVar("T")
 Context = Mapping[str, Any] | None
 
 
@@ -39,7 +38,7 @@ class Cases:
     sample: np.ndarray
     index: pd.Index | None
 
-    def take(self, at: Any) -> "Cases":
+    def take(self, at: Any) -> Cases:
         offset, index = (None if own is None else own[at] for own in (self.offset, self.index))
         return Cases(self.exog[at], offset, self.sample[at], index)
 
@@ -203,9 +202,9 @@ class Fitted(Uncertain):
         return self._response(goodness.residuals(likelihood, eta, rows, kind), cases.index)
 
 
-def if_possible(function: Callable[[], T]) -> T | None:
+def if_possible[T](function: Callable[[], T]) -> T | None:
     """None where the rows are gone, as a Dask frame's files can be, or the quantity has no meaning."""
     try:
         return function()
-    except (CausalStatsError, OSError):
+    except CausalStatsError, OSError:
         return None

@@ -104,7 +104,7 @@ class MarginalEffects:
     def __repr__(self) -> str:
         return f"<MarginalEffects of {len(self.margeff):,} rows>" if self._at == "all" else self.summary().as_text()
 
-    def _checked(self) -> "MarginalEffects":
+    def _checked(self) -> MarginalEffects:
         if self._at == "all":
             raise UndefinedError("at='all' gives each row's effects in margeff, without errors; use at='overall'.")
         return self
@@ -131,7 +131,7 @@ class _Places:
     counts: np.ndarray
 
     @classmethod
-    def of(cls, results: Any, at: str, atexog: Any, dummy: bool, count: bool) -> "_Places":
+    def of(cls, results: Any, at: str, atexog: Any, dummy: bool, count: bool) -> _Places:
         design, layout = results._population, results.layout
         rows = design.rows
         exog, offset, sample, weights = rows.exog, design.offset, rows.sample.astype(int), rows.weights_at()

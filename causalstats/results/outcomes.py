@@ -197,7 +197,7 @@ class Outcomes(Derived):
 def _read_times(times: Any, likelihood: Any) -> np.ndarray:
     try:
         found = np.union1d(0.0, likelihood.ends) if times is None else np.array(times, dtype=float, ndmin=1)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         found = np.array([np.nan])
     if found.ndim != 1 or not found.size or not (found >= 0).all():
         raise OptionError("times must be one or more numbers of 0 or more, in the unit of the outcome's time.")

@@ -11,7 +11,7 @@ import platform
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from importlib import metadata
-from typing import Any, TypeAlias
+from typing import Any
 
 import pandas as pd
 
@@ -21,7 +21,7 @@ from causalstats.results.summary import Table
 from causalstats.storage import write_file
 from causalstats.version import __version__
 
-Part: TypeAlias = str | Table | pd.DataFrame
+type Part = str | Table | pd.DataFrame
 """What a section is made of: paragraphs and tables."""
 
 _MOST_PANELS = 12

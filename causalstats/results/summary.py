@@ -57,13 +57,13 @@ class Table(table.SimpleTable):
         super().__init__(self._lines, title=title)
 
     @classmethod
-    def from_frame(cls, frame: pd.DataFrame, title: str = "") -> "Table":
+    def from_frame(cls, frame: pd.DataFrame, title: str = "") -> Table:
         """A frame, with its index as the labels."""
         rows = [[str(label), *values] for label, *values in frame.itertuples()]
         return cls(rows, ["", *frame.columns], title)
 
     @classmethod
-    def of_facts(cls, facts: Sequence[tuple[str, Any]], title: str) -> "Table":
+    def of_facts(cls, facts: Sequence[tuple[str, Any]], title: str) -> Table:
         """Labelled values in two columns."""
         cells = [[f"{label}:", value] for label, value in facts] + [["", ""]]
         half = len(cells) // 2

@@ -13,7 +13,7 @@ from causalstats.storage.schema import Field, OneOf, Section, Sizes, Type, insid
 from causalstats.version import __version__
 
 FORMAT = 3
-KINDS: dict[str, "Kind"] = {}
+KINDS: dict[str, Kind] = {}
 _MARK = "causalstats results"
 _DAMAGE = (LookupError, TypeError, ValueError, ArithmeticError, AttributeError, RecursionError)
 

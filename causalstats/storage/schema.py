@@ -79,7 +79,7 @@ class Section(Type):
         build: Callable[..., Any],
         fields: Sequence[Field],
         *,
-        base: "Section | None" = None,
+        base: Section | None = None,
         check: Callable[[Any, Sizes], None] | None = None,
     ) -> None:
         self.name, self.build, self.base, self.own_fields = name, build, base, fields

@@ -31,20 +31,20 @@ class Change:
     df: np.ndarray
 
     @classmethod
-    def among(cls, estimates: np.ndarray, precisions: np.ndarray) -> "Change":
+    def among(cls, estimates: np.ndarray, precisions: np.ndarray) -> Change:
         """Cochran's Q. An environment without an estimate has a precision of 0."""
         mean = ratio(total(precisions * estimates), total(precisions))
         squares = total(precisions * (estimates - mean[..., None, :]) ** 2)
         return cls(squares, np.maximum(total(precisions > 0) - 1, 0))
 
-    def over(self, inflation: np.ndarray | float, resampled: bool = False) -> "Change":
+    def over(self, inflation: np.ndarray | float, resampled: bool = False) -> Change:
         """The same if the estimates' sampling variances are this many times what was assumed.
 
         A bootstrap replicate has the sample's chance differences and its own, so one lot is taken off.
         """
         return Change(self.statistic / inflation - resampled * self.df, self.df)
 
-    def __getitem__(self, index: Any) -> "Change":
+    def __getitem__(self, index: Any) -> Change:
         """Some of the changes, with whatever has been computed for all of them."""
         taken = object.__new__(Change)
         vars(taken).update({name: own[index] for name, own in vars(self).items()})
@@ -78,7 +78,7 @@ class Change:
         """The posterior probability that the part is the same everywhere."""
         return special.expit(self._if_steady - self._if_changed)
 
-    def beyond(self, other: "Change") -> np.ndarray:
+    def beyond(self, other: Change) -> np.ndarray:
         """How much more this change costs than another.
 
         That counts in full if one of them is no change at all, and hardly if both are large, since which of two wrong

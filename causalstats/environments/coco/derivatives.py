@@ -29,7 +29,7 @@ class Derivatives:
     cross: np.ndarray
 
     @classmethod
-    def at(cls, design: Design, point: Point, directions: np.ndarray) -> "Derivatives":
+    def at(cls, design: Design, point: Point, directions: np.ndarray) -> Derivatives:
         """``directions`` is (outputs * k, s)."""
         if not design.likelihood.least_squares:
             point = replace(point, likelihood=(point.likelihood or design.likelihood).scoring)
@@ -44,7 +44,7 @@ class Derivatives:
         scores, curvatures = np.einsum("er,ers->es", residuals, along), np.einsum("ers,ers->es", along, along)
         return cls(ones * residuals[:, :1], masses[:, None, None], scores, curvatures, ones[..., None] * along[:, :1])
 
-    def __add__(self, other: "Derivatives") -> "Derivatives":
+    def __add__(self, other: Derivatives) -> Derivatives:
         return Derivatives(*(getattr(self, own.name) + getattr(other, own.name) for own in fields(self)))
 
     @cached_property

@@ -81,7 +81,7 @@ def effects(task: Task, scatter: Scatter, columns: np.ndarray, pooling: Pooling,
     return _with_levels(task, split, levels, Effects(fit, params, covariance, spread, cov_type, notes=notes))
 
 
-def _slopes(task: Task, scatter: Scatter, columns: np.ndarray, pooling: Pooling, start: np.ndarray | None) -> "_Slopes":
+def _slopes(task: Task, scatter: Scatter, columns: np.ndarray, pooling: Pooling, start: np.ndarray | None) -> _Slopes:
     """With the covariance that was asked for, unless the rows or the environments' sizes discredit it."""
     design = task.design
     if pooling.own_levels and too_small_for_model(design):

@@ -38,7 +38,7 @@ class CoCoEstimator(Estimator):
 
     absorbs_levels: ClassVar[bool] = True
 
-    def estimate(self, task: Task) -> "CoCoEstimate":
+    def estimate(self, task: Task) -> CoCoEstimate:
         window, scatter = self._window(len(task.terms)), Scatter.of(task.design)
         rule, selection = select(task, scatter, choose("sparse", self.sparse, (True, False)), window)
         columns, trusted = task.terms.columns(selection.kept[0]), selection.trusted[0]
@@ -211,7 +211,7 @@ class CoCoEstimate(Estimate):
 def _pooled(task: Task, columns: np.ndarray) -> Regression | None:
     try:
         return regress(task.design, "nonrobust", columns)
-    except (SeparationError, ConvergenceError):
+    except SeparationError, ConvergenceError:
         return None
 
 

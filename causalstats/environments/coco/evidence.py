@@ -44,7 +44,7 @@ class Corrections:
     resampled: bool = False
 
     @classmethod
-    def none(cls, terms: int) -> "Corrections":
+    def none(cls, terms: int) -> Corrections:
         return cls(np.ones((7, terms)), np.full(terms, np.inf))
 
 
@@ -70,7 +70,7 @@ class Evidence:
     gain: np.ndarray
 
     @classmethod
-    def of(cls, packed: np.ndarray) -> "Evidence":
+    def of(cls, packed: np.ndarray) -> Evidence:
         """From the one array (R, 9, m) in which ``weigh`` returns the fields."""
         spurious, outcome, disturbed, followed, gain = packed[:, :5].swapaxes(0, 1)
         return cls(spurious, outcome, packed[:, 5:].swapaxes(0, 1), disturbed > 0, followed, gain)
@@ -163,7 +163,7 @@ class _Sums:
     floor: np.ndarray
 
     @classmethod
-    def of(cls, scatter: Scatter, found: np.ndarray) -> "_Sums":
+    def of(cls, scatter: Scatter, found: np.ndarray) -> _Sums:
         own, both, fitted, with_own, with_other = found[:2], found[2], found[3:5], found[5:7], found[7:]
         floor = _ROUNDING * scatter.shares[..., None]
         varies = (own + (fitted + 2 * with_other)[::-1] > 100 * floor).all(axis=0) & (own[1] > 100 * floor)

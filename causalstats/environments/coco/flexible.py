@@ -86,7 +86,7 @@ def _refuted(verdicts: dict[str, Verdict]) -> set[str]:
     return {name for name, own in verdicts.items() if own.refuted}
 
 
-def _given_predictions(forms: Forms, halves: "_Halves", settled: set[str]) -> dict[str, Verdict]:
+def _given_predictions(forms: Forms, halves: _Halves, settled: set[str]) -> dict[str, Verdict]:
     """On the other terms, given the prediction from the ``settled``; and again once more are trusted."""
     verdicts: dict[str, Verdict] = {}
     for _ in range(_ROUNDS + (not settled)):

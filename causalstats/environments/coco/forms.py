@@ -56,7 +56,7 @@ class Verdict:
         """Whether the environments differ in the outcome's level, given all that is trusted."""
         return bool(steadiness(self.rule.terms, self.rule.scatter, self.selection.trusted[0]).level.cost > REFUTATION)
 
-    def alone(self) -> "Verdict":
+    def alone(self) -> Verdict:
         """From the evidence given no other term on trial, which is too little to refute it."""
         found = self.rule.conclude(none := np.zeros_like(self.selection.trusted))
         return replace(self, selection=replace(found, trusted=found.strength <= DOUBT, refuted=none))
@@ -78,7 +78,7 @@ class Forms:
     scores: np.ndarray
 
     @classmethod
-    def of(cls, design: Design, seed: int) -> "Forms":
+    def of(cls, design: Design, seed: int) -> Forms:
         rows, terms = design.rows.expanded(), _most_predictive(design)
         scores = np.zeros(rows.exog.shape, order="F")
         for at in (at for name in terms for at in design.layout.terms[name]):
@@ -144,7 +144,7 @@ class Forms:
         terms, lower = self.design.layout.terms, self.design.layout.lower_terms()
         return {name: terms.keys() & own for name, own in lower.items() if name in terms}
 
-    def _task(self, names: list[str], settled: set[str], ranked: bool, prediction: np.ndarray | None) -> "_CurvedTask":
+    def _task(self, names: list[str], settled: set[str], ranked: bool, prediction: np.ndarray | None) -> _CurvedTask:
         """On an intercept, the terms, what else is given, and any curves of the outcome."""
         layout, rows, curves = self.design.layout, self.rows, self.rows.exog[:, :0]
         given = [] if prediction is None else [prediction[:, 1:] if prediction.ndim == 2 else prediction]

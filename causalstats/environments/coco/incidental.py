@@ -113,7 +113,7 @@ class Conditional:
     @classmethod
     def solve(
         cls, design: Design, fit: Regression, columns: np.ndarray, cov_type: str
-    ) -> tuple["Conditional", Regression]:
+    ) -> tuple[Conditional, Regression]:
         """By Newton steps from half the slopes of a fit with levels, which is the answer for pairs."""
         rows, count = design.rows, len(design.samples)
         small = (design.samples.counts <= _SMALL)[rows.sample]
@@ -141,7 +141,7 @@ class Conditional:
         return scores, curvatures * (normal[:, None] & (curvatures > 1e-9 * curvatures.mean(axis=0)))
 
     @classmethod
-    def _at(cls, design: Design, rows: Rows, exog: np.ndarray, slopes: np.ndarray) -> "Conditional":
+    def _at(cls, design: Design, rows: Rows, exog: np.ndarray, slopes: np.ndarray) -> Conditional:
         likelihood, sample, counts, count = design.likelihood, rows.sample, rows.frequencies_at(), len(design.samples)
 
         def totals(values: np.ndarray) -> np.ndarray:

@@ -39,7 +39,7 @@ class Split:
     features: np.ndarray
 
     @classmethod
-    def of(cls, task: Task, scatter: Scatter, columns: np.ndarray) -> "Split":
+    def of(cls, task: Task, scatter: Scatter, columns: np.ndarray) -> Split:
         varying = task.varying(columns)
         constant, means = np.setdiff1d(columns, varying), scatter.means[0]
         shares = np.linalg.lstsq(task.within[:, varying], task.within[:, constant])[0]
@@ -52,7 +52,7 @@ class Split:
     def own_features(self) -> np.ndarray:
         return self.features[:, : len(self.constant)]
 
-    def maps(self, basis: Basis, between: "Between") -> np.ndarray:
+    def maps(self, basis: Basis, between: Between) -> np.ndarray:
         """(..., columns, E): from the levels to the coefficients in the caller's units."""
         in_units = basis.matrix[:, self.constant] - basis.matrix[:, self.varying] @ self.shares
         return in_units @ between.weights[..., : len(self.constant), :]
@@ -79,7 +79,7 @@ class Between:
     df: int
 
     @classmethod
-    def of(cls, features: np.ndarray, levels: np.ndarray, precisions: np.ndarray) -> "Between":
+    def of(cls, features: np.ndarray, levels: np.ndarray, precisions: np.ndarray) -> Between:
         """With DerSimonian and Laird's variance, and Knapp and Hartung's correction."""
 
         def fit(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

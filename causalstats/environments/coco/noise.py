@@ -34,7 +34,7 @@ class Noise:
     precisions: np.ndarray
 
     @classmethod
-    def of(cls, task: Task, scatter: Scatter, members: np.ndarray) -> "Noise | None":
+    def of(cls, task: Task, scatter: Scatter, members: np.ndarray) -> Noise | None:
         """From the regression on a set of terms; None if its noise is the same everywhere.
 
         Weights are safe only if the slopes are the same in all environments, so that any average of them is right, and

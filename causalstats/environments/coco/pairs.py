@@ -34,7 +34,7 @@ class Others:
     ridge: np.ndarray
 
     @classmethod
-    def of(cls, terms: Terms, scatter: Scatter, members: np.ndarray, own_levels: bool) -> "Others":
+    def of(cls, terms: Terms, scatter: Scatter, members: np.ndarray, own_levels: bool) -> Others:
         products = scatter.pooled_within if own_levels else scatter.total
         ridge = _RIDGE * scatter.masses.sum(axis=1)
         held = np.ones((len(members), products.shape[1]), dtype=bool)
@@ -119,7 +119,7 @@ class Pairs:
     slope: np.ndarray
 
     @classmethod
-    def of(cls, scatter: Scatter, others: Others) -> "Pairs":
+    def of(cls, scatter: Scatter, others: Others) -> Pairs:
         terms, size, inside = others.terms, scatter.total.shape[1], others.members[:, None]
         y = np.eye(size)[-scatter.outputs :, None, :, None]
         residual, z_left = y - others.fitted(y), others.explained(y)[0]

@@ -31,7 +31,7 @@ class Scatter:
     outputs: int = 1
 
     @classmethod
-    def of(cls, design: Design) -> "Scatter":
+    def of(cls, design: Design) -> Scatter:
         masses = design.moments.weight
         if _in_basis(design):
             roots, means = design.roots[:, 1:], design.roots[:, 0] / np.sqrt(np.maximum(masses, 1e-300))[:, None]
@@ -47,7 +47,7 @@ class Scatter:
         )
 
     @classmethod
-    def of_block(cls, block: Block) -> "Scatter":
+    def of_block(cls, block: Block) -> Scatter:
         population, design = block.population, block.population.design
         if not _in_basis(design):
             values = variables(design.basis, population.rows)
@@ -59,7 +59,7 @@ class Scatter:
     def __len__(self) -> int:
         return len(self.within)
 
-    def take(self, replicates: np.ndarray | slice) -> "Scatter":
+    def take(self, replicates: np.ndarray | slice) -> Scatter:
         """Some replicates, in ascending order. A single replicate serves any number of sets."""
         if len(self) == 1 or len(self.sizes[replicates]) == len(self):
             return self

@@ -32,7 +32,7 @@ class Spread:
     @classmethod
     def of(
         cls, scores: np.ndarray, curvatures: np.ndarray, bread: np.ndarray, weights: np.ndarray, variances: np.ndarray
-    ) -> "Spread":
+    ) -> Spread:
         """From the derivatives along the columns of the inverse Hessian, and each environment's weight (E,).
 
         A coefficient's error is then the weighted sum of the environments' scores, so it is an average of their own
@@ -59,10 +59,10 @@ class Spread:
         return cls(np.sqrt(between), added, np.where(between > 0, df, np.inf), explained)
 
     @classmethod
-    def none(cls, size: int) -> "Spread":
+    def none(cls, size: int) -> Spread:
         return cls(np.zeros(size), np.zeros(size), np.full(size, np.inf))
 
-    def in_units(self, basis: Basis, columns: np.ndarray) -> "Spread":
+    def in_units(self, basis: Basis, columns: np.ndarray) -> Spread:
         """From the standardised coefficients of some columns to those of all the layout's."""
         found = Spread.none(basis.outputs * len(basis.matrix))
         at = (len(basis.matrix) * np.arange(basis.outputs)[:, None] + basis.kept[columns]).ravel()

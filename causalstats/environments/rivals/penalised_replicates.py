@@ -63,7 +63,7 @@ class PenalisedReplicates(Replicates):
         return np.where(lower[:, None], other, coefficients) + centres[:, None] * is_intercept
 
     def _tune(
-        self, block: Block, forms: "_Forms", start: np.ndarray, centres: np.ndarray
+        self, block: Block, forms: _Forms, start: np.ndarray, centres: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         path, statistics = np.tile(start, (len(GRID), 1, 1)), np.zeros((len(GRID), len(block)))
         chosen = np.full(len(block), -1)
@@ -100,7 +100,7 @@ class _Forms:
     penalty: Penalty
 
     @classmethod
-    def of(cls, means: np.ndarray, penalty: Penalty) -> tuple["_Forms", np.ndarray]:
+    def of(cls, means: np.ndarray, penalty: Penalty) -> tuple[_Forms, np.ndarray]:
         """From each environment's mean products; also the coefficients with the least mean risk."""
         pooled = means.mean(axis=1)
         start = np.linalg.solve(pooled[:, :-1, :-1], pooled[:, :-1, -1:])[..., 0]
@@ -109,7 +109,7 @@ class _Forms:
         terms = means / least[:, None] * (1.0 if penalty.on_risks else is_column[:, None] + is_column)
         return cls(pooled / least, penalty.deviations(terms, axis=1), penalty), start
 
-    def take(self, replicates: np.ndarray) -> "_Forms":
+    def take(self, replicates: np.ndarray) -> _Forms:
         return replace(self, risk=self.risk[replicates], terms=self.terms[replicates])
 
     def objective(self, weights: np.ndarray, coefficients: np.ndarray) -> np.ndarray:

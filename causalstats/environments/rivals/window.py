@@ -22,7 +22,7 @@ class Window:
     members: np.ndarray
 
     @classmethod
-    def of(cls, task: Task, most: int = _MOST_TERMS) -> "Window":
+    def of(cls, task: Task, most: int = _MOST_TERMS) -> Window:
         """All free terms if that is affordable; or else those of CoCo's sparse fit, and then the most predictive."""
         terms, everything = task.terms, np.ones(len(task.terms), dtype=bool)
 

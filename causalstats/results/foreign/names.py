@@ -55,7 +55,7 @@ def variable(text: str) -> str:
         return text
     try:
         node = ast.parse(text.strip(), mode="eval").body
-    except (SyntaxError, ValueError):
+    except SyntaxError, ValueError:
         quoted = re.fullmatch(r"(?:C\()?`([^`]*)`(?:[,)].*)?", text)
         return quoted[1] if quoted else text
     while isinstance(node, ast.Call) and ast.unparse(node.func) in ("C", "Q", "i") and node.args:

@@ -217,7 +217,7 @@ def _estimates(params: Any, covariance: Any, label: str) -> ExternalFit:
         covariance = covariance.loc[index, index]
     try:
         values, matrix = np.array(params, dtype=float, ndmin=1), np.array(covariance, dtype=float, ndmin=2)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise DataError(f"The {label} estimates and their covariance must be numbers.") from None
     if values.ndim != 1 or not values.size or matrix.shape != (len(values),) * 2:
         raise DataError(
