@@ -80,3 +80,9 @@ def test_validation_rows_have_their_offset(outcome, family, role):
     results = fit(f"{outcome} ~ x", options={"validation": DATA}, family=family, **{role: "years"})
     deviance = getattr(sm.families, family.capitalize())().deviance(DATA[outcome], results.predict(DATA))
     assert results.candidates.query("chosen").validation_risk.item() == pytest.approx(deviance / 2 / len(DATA), 1e-3)
+
+
+def test_a_leak_into_sparse_counts_whose_slope_changes_sign_is_not_trusted():
+    results = fit("cases ~ x + z", cls=cs.CoCo, family="poisson", exposure="years")
+    assert results.selection["status"]["z"] in ("in doubt", "spurious")
+    assert results.causes == ["x"]
