@@ -20,6 +20,10 @@ SEPARATED = (
     "Together the kept terms separate the classes completely, so their effects have no finite estimate. The "
     "coefficients give a direction that classifies the rows; their size is arbitrary, and they have no standard errors."
 )
+_KEPT = (
+    "A 'cause' has a clear effect in these environments, and a term that is 'adjusted for' has not; nothing speaks "
+    "against either. "
+)
 _UNSEEN = (
     "The environments can refute only an effect of the outcome whose link with it they change. They cannot show a "
     "hidden confounder, or a reverse effect, that is the same everywhere; calling a term a cause assumes there is none."
@@ -112,8 +116,9 @@ def notes(layout: Layout, table: pd.DataFrame, pooling: Pooling, found: Effects,
         found_notes.append(f"Left out as weak: {listed(weak)}. If one is a confounder, the other effects are biased.")
     if any(row.status in ("spurious", "weak") for row in everything):
         found_notes.append("The 0 of a term that is left out is a choice and not a measurement, so it has no interval.")
-    kept = "A 'cause' has a clear effect and a term that is 'adjusted for' has not; nothing speaks against either. "
-    found_notes.append(kept * (not sparse) + _UNSEEN)
+    found_notes.append(_KEPT * (not sparse) + _UNSEEN)
+    if any(len(layout.terms[row.Index]) > 1 for row in everything):
+        found_notes.append("For a term with several columns, 'pooled coef' is that of the most significant.")
     if pooling.own_levels:
         found_notes.append(
             "Each environment has its own level (results.levels), so slopes are estimated within environments."
