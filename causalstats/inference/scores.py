@@ -122,9 +122,8 @@ def _add(sums: Scores, own: Contributions, clustered: bool) -> list[Cells]:
     rows, point = own.rows, own.point
     starts = np.append(0, np.flatnonzero(rows.sample[1:] != rows.sample[:-1]) + 1)
     present = rows.sample[starts].astype(int)
-    spans = list(
-        zip(present.tolist(), map(slice, starts.tolist(), [*starts[1:].tolist(), None], strict=True), strict=True)
-    )
+    slices = map(slice, starts.tolist(), [*starts[1:].tolist(), None], strict=True)
+    spans = list(zip(present.tolist(), slices, strict=True))
     if point.curvature:
         weights, curvature = own.weights * own.counts, own.curvature * own.counts[:, None, None]
         sums.loss[present] += np.add.reduceat(weights * own.likelihood.loss(own.eta, own.endog), starts)

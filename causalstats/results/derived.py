@@ -12,9 +12,8 @@ from causalstats.likelihoods import Likelihood
 from causalstats.progress import long_call
 from causalstats.results.measures import Measured
 
-_STEP = (
-    1e-4  # A marginal effect's error takes differences of differences, which a smaller step would leave to rounding.
-)
+# A marginal effect's error takes differences of differences, which a smaller step would leave to rounding.
+_STEP = 1e-4
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
